@@ -1,0 +1,48 @@
+PYTHON ?= python3
+# Outside components that tests run, each in a venv of its own: one a file in requirements/rigs.
+export TEST_RIGS ?= $(CURDIR)/.rigs
+RIGS ?= toolkit sdk
+PIP_INSTALL = -m pip install --quiet
+
+.PHONY: demo test lint rigs clean
+
+demo: .venv-demo/.ready
+	.venv-demo/bin/python examples/demo/make_data.py .venv-demo/data
+	.venv-demo/bin/sagemaker-runtime run examples/demo/train.py \
+		-c train=.venv-demo/data/train -c test=.venv-demo/data/test -p epochs=30 -p lr=0.5
+
+test: .venv/.ready rigs
+	.venv/bin/pytest --numprocesses=auto --dist=loadgroup $(ARGS)
+
+lint: .venv/.ready
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+rigs: $(TEST_RIGS)/wheels/.ready $(RIGS:%=$(TEST_RIGS)/%/.ready)
+
+clean:
+	rm -rf .venv .venv-demo .rigs .tox build
+
+.venv-demo/.ready: pyproject.toml setup.py
+	$(PYTHON) -m venv .venv-demo
+	.venv-demo/bin/python $(PIP_INSTALL) --upgrade "pip>=21.3"
+	.venv-demo/bin/python $(PIP_INSTALL) --editable . numpy
+	touch $@
+
+.venv/.ready: pyproject.toml setup.py requirements/test.txt requirements/lint.txt
+	$(PYTHON) -m venv .venv
+	.venv/bin/python $(PIP_INSTALL) --upgrade "pip>=21.3"
+	.venv/bin/python $(PIP_INSTALL) --editable ".[all]" -r requirements/test.txt -r requirements/lint.txt
+	touch $@
+
+# Tests reach no package index, so a build's own needs lie ready here.
+$(TEST_RIGS)/wheels/.ready: | .venv/.ready
+	.venv/bin/python -m pip download --quiet --dest $(@D) --python-version 3.8 --only-binary :all: setuptools wheel
+	touch $@
+
+$(TEST_RIGS)/%/.ready: requirements/rigs/%.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python $(PIP_INSTALL) -r $<
+	touch $@

@@ -1,0 +1,3 @@
+from sagemaker_runtime.host.cli import main
+
+main()

@@ -1,0 +1,89 @@
+"""The exceptions. Their names open the first line of a failure file, so they are an interface."""
+
+from __future__ import annotations
+
+import signal
+from typing import Iterable
+
+
+class ClientError(Exception):
+    """The job is at fault, not the runtime. The message says what, where and what to do."""
+
+    exit_code = 1
+
+
+class ImportModuleError(ClientError):
+    """The user's module could not be imported."""
+
+
+class CommandError(ClientError):
+    """A process that was started for the job failed. The arguments are the toolkit's."""
+
+    def __init__(
+        self,
+        cmd: str,
+        return_code: int | str | None = None,
+        output: str | bytes | None = None,
+        info: str | None = None,
+    ) -> None:
+        super().__init__(cmd, return_code, output, info)
+        self.cmd = cmd
+        self.return_code = str(return_code)
+        self.output = output.decode(errors="replace") if isinstance(output, bytes) else output
+        self.extra_info = info
+        if self.return_code.lstrip("-").isdigit():
+            self.exit_code = shell_status(int(self.return_code)) % 256 or 1
+        self.cause = (self.output or "").strip().rpartition("\n")[2] or "the command failed"
+
+    def __str__(self) -> str:
+        lines = [f"{type(self).__name__}: {self.cause}", f"ExitCode {self.exit_code}"]
+        if self.extra_info:
+            lines.append(f"Hint: {self.extra_info}")
+        if self.output:
+            lines.append(self.output.rstrip())
+        return "\n".join([*lines, f'Command "{self.cmd}"'])
+
+
+class ExecuteUserScriptError(CommandError):
+    """The entry point failed."""
+
+
+class InstallModuleError(CommandError):
+    """The user's package could not be installed."""
+
+
+class InstallRequirementsError(CommandError):
+    """The user's requirements could not be installed."""
+
+
+class ClusterError(ClientError):
+    """Another host of the job never arrived, or was lost."""
+
+
+class JobStopped(BaseException):
+    """A stop signal came while no script ran. Like KeyboardInterrupt, it is no `Exception`."""
+
+    def __init__(self, signum: int) -> None:
+        super().__init__(signum)
+        self.signum = signum
+        self.exit_code = 128 + signum
+
+    def __str__(self) -> str:
+        return f"stopped by {signal.Signals(self.signum).name} before the job had finished"
+
+
+def shell_status(returncode: int) -> int:
+    """Turn subprocess's -N for a death by signal N into a shell's 128+N."""
+    return 128 - returncode if returncode < 0 else returncode
+
+
+def did_you_mean(given: str, known: Iterable[str]) -> str:
+    """A sentence to append to an error, or nothing if no known name is near."""
+    import difflib
+
+    nearest = difflib.get_close_matches(given, list(known), n=1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def missing_extra(feature: str, extra: str) -> ClientError:
+    return ClientError(f"{feature} needs an extra: pip install 'sagemaker-runtime[{extra}]'")

@@ -1,0 +1,22 @@
+"""Starts one of our modules as a process of its own: `python helper.py MODULE ARGUMENT...`.
+
+Unlike `python -m`, this works where nothing tells Python where we are installed, as in an ssh
+session, and no file of the user's can shadow a module that we need.
+"""
+
+import os
+import sys
+
+
+def command(module: str, *arguments: str) -> "list[str]":
+    return [sys.executable, os.path.abspath(__file__), module, *arguments]
+
+
+if __name__ == "__main__":
+    package = os.path.dirname(os.path.abspath(__file__))
+    foreign = (os.path.realpath(package), os.getcwd())
+    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) not in foreign]
+    sys.path.append(os.path.dirname(package))
+    name = f"sagemaker_runtime.{sys.argv[1]}"
+    __import__(name)
+    sys.exit(sys.modules[name].main(*sys.argv[2:]))

@@ -1,0 +1,1 @@
+"""The `sagemaker-runtime` command. It starts `train` as a process, with files in and out."""

@@ -1,0 +1,32 @@
+"""Where jobs run. The commands know nothing of a backend but this protocol."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Protocol, Sequence
+
+if TYPE_CHECKING:
+    from sagemaker_runtime.host.runfolder import Result
+    from sagemaker_runtime.host.spec import JobSpec
+
+NAMES = ("local", "container", "slurm", "sagemaker")
+OUTLIVE_THE_COMMAND = ("slurm", "sagemaker")
+
+
+class Backend(Protocol):
+    def plan(self, spec: JobSpec) -> str:
+        """What `start` would do, masked. Changes nothing."""
+
+    def start(self, specs: Sequence[JobSpec]) -> None:
+        """Start the jobs and return. A job that its run folder shows as submitted is rejoined."""
+
+    def poll(self, timeout: float) -> list[tuple[JobSpec, Result]]:
+        """Wait that long for jobs to end. Each is returned once, with its run folder complete."""
+
+    def stop(self, spec: JobSpec) -> None:
+        """Ask a job to stop, as SageMaker does. Asking again does nothing."""
+
+
+def create(name: str, show_output: bool) -> Backend:
+    backend: Backend = importlib.import_module(f"{__name__}.{name}").create(show_output)
+    return backend

@@ -1,0 +1,76 @@
+"""A host's job folder, its `/opt/ml`: laid out as SageMaker does, and collected afterwards."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Any, Sequence
+
+from sagemaker_runtime.host import packing
+from sagemaker_runtime.host.processes import Ending, HostExit
+from sagemaker_runtime.host.runfolder import Result, RunFolder
+from sagemaker_runtime.host.spec import JobSpec
+from sagemaker_runtime.job.layout import Layout
+
+_GROUP = "homogeneousCluster"
+
+
+def resources(host: str, hosts: Sequence[str], interface: str) -> dict[str, Any]:
+    """The content of resourceconfig.json."""
+    group = {"instance_group_name": _GROUP, "instance_type": "local", "hosts": list(hosts)}
+    return {
+        "current_host": host,
+        "current_instance_type": "local",
+        "current_group_name": _GROUP,
+        "hosts": list(hosts),
+        "instance_groups": [group],
+        "network_interface_name": interface,
+    }
+
+
+def lay_out(spec: JobSpec, layout: Layout, host: dict[str, Any], source: str) -> None:
+    for folder in (layout.config, layout.input_data, layout.code, layout.model, layout.output_data):
+        folder.mkdir(parents=True)
+    delivery = {"S3DistributionType": "FullyReplicated", "RecordWrapperType": "None"}
+    channels = {each.name: {"TrainingInputMode": each.mode, **delivery} for each in spec.channels}
+    files: dict[Path, object] = {
+        layout.hyperparameters_file: spec.sent_hyperparameters(source),
+        layout.channels_file: channels,
+        layout.resources_file: host,
+        layout.config / "checkpointconfig.json": {"LocalPath": str(layout.checkpoints)},
+    }
+    for path, content in files.items():
+        path.write_text(json.dumps(content))
+
+
+def link_inputs(spec: JobSpec, layout: Layout, folder: RunFolder) -> None:
+    """Data and checkpoints are used in place."""
+    layout.checkpoints.symlink_to(folder.checkpoints)
+    for channel in spec.channels:
+        link = layout.channel(channel.name)
+        if not os.path.isdir(channel.source):
+            link.mkdir()
+            link /= os.path.basename(channel.source)
+        link.symlink_to(channel.source)
+
+
+def collect(spec: JobSpec, folder: RunFolder, ending: Ending, started: float) -> Result:
+    """Pack what the hosts left, write the result, and remove the job folders."""
+    hosts = sorted(ending.exits)
+    packing.pack_merged({each.host: each.layout.model for each in hosts}, folder.model)
+    packing.pack_merged({each.host: each.layout.output_data for each in hosts}, folder.output)
+    failures = [(each.exit_code, _reason(each)) for each in ending.exits if each.exit_code]
+    # A host that only lost its peer knows less than that peer.
+    failures.sort(key=lambda failure: failure[1].startswith("ClusterError"))
+    exit_code, reason = failures[0] if failures else (0, None)
+    status = "Stopped" if ending.was_stopped else "Failed" if failures else "Completed"
+    return folder.finish(spec, status, exit_code, reason, started)
+
+
+def _reason(exit: HostExit) -> str:
+    try:
+        with open(exit.layout.failure, errors="replace") as file:
+            return file.read(1 << 16)
+    except OSError:
+        return f"train exited with code {exit.exit_code} on {exit.host}, and left no reason."

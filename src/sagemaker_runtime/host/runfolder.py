@@ -1,0 +1,145 @@
+"""The run folder: what a job leaves for its user. docs/run.md gives the format."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import fcntl
+import json
+import math
+import os
+import shutil
+import time
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any, Iterator
+
+from sagemaker_runtime import masking, textfiles
+from sagemaker_runtime.errors import ClientError
+from sagemaker_runtime.host.spec import JobSpec
+from sagemaker_runtime.job import config
+
+FORMAT = 1
+MARKER = ".sagemaker-runtime"
+"""Marks a folder as ours from the first moment, and is the lock of the run that uses it."""
+
+_LONGEST_REASON = 1024  # As SageMaker's FailureReason.
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    name: str
+    status: str
+    exit_code: int | None
+    failure_reason: str | None
+    hyperparameters: dict[str, Any]
+    metrics: dict[str, Any]
+    started_at: str
+    ended_at: str
+    seconds: float
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.result = path / "result.json"
+        self.model = path / "model.tar.gz"
+        self.output = path / "output.tar.gz"
+        self.checkpoints = path / "checkpoints"
+        self.logs = path / "logs"
+        self.metrics = path / "metrics.jsonl"
+        self.report = path / "report.html"
+        self.work = path / ".work"
+        """Private, and there only while the job runs: it holds the hyperparameters unmasked."""
+
+    def log(self, host: str) -> Path:
+        return self.logs / f"{host}.log"
+
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[int]:
+        """Lock the folder and clear it for a new run, all but the checkpoints. Yields the lock."""
+        self._refuse_unless_ours()
+        self.checkpoints.parent.mkdir(parents=True, exist_ok=True)
+        with open(self.path / MARKER, "a") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise ClientError(
+                    f"a job is running in {self.path}. Choose another --out."
+                ) from None
+            for file in (self.result, self.model, self.output, self.metrics, self.report):
+                file.unlink(missing_ok=True)
+            for folder in (self.logs, self.work):
+                remove_tree(folder)
+            self.logs.mkdir()
+            self.work.mkdir(mode=0o700)
+            self.checkpoints.mkdir(exist_ok=True)
+            yield lock.fileno()
+
+    def _refuse_unless_ours(self) -> None:
+        if not self.path.exists() or (self.path / MARKER).exists():
+            return
+        if not self.path.is_dir() or (any(self.path.iterdir()) and not self._has_result()):
+            raise ClientError(f"{self.path} exists and is not a run folder. Choose another --out.")
+
+    def _has_result(self) -> bool:
+        try:
+            return bool(self.read_result())
+        except ClientError:
+            return False
+
+    def finish(
+        self, spec: JobSpec, status: str, exit_code: int | None, reason: str | None, started: float
+    ) -> Result:
+        """The last step of every backend: once `result.json` is there, the folder is whole."""
+        ended = time.time()
+        result = Result(
+            name=spec.name,
+            status=status,
+            exit_code=exit_code,
+            failure_reason=reason and masking.mask(reason)[:_LONGEST_REASON],
+            hyperparameters=masking.mask_named(spec.hyperparameters),
+            metrics={},
+            started_at=_timestamp(started),
+            ended_at=_timestamp(ended),
+            seconds=round(ended - started, 3),
+        )
+        write_json(self.result, {"format": FORMAT, **vars(result)})
+        remove_tree(self.work)
+        return result
+
+    def read_result(self) -> Result:
+        content = config.read_object(self.result)
+        names = [field.name for field in dataclasses.fields(Result)]
+        if content.get("format") != FORMAT or any(name not in content for name in names):
+            raise ClientError(f"{self.result} is not a run's result in format {FORMAT}.")
+        return Result(**{name: content[name] for name in names})
+
+
+def write_json(path: Path, content: object) -> None:
+    textfiles.write_atomically(path, json.dumps(_finite(content), indent=2, allow_nan=False) + "\n")
+
+
+def _finite(value: object) -> object:
+    """JSON has no NaN and no infinity, so they are stored as text that `float` reads."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_finite(item) for item in value]
+    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, timezone.utc).isoformat(timespec="milliseconds")
+
+
+def remove_tree(folder: Path) -> None:
+    """Also what a job made read-only. Links are removed, never followed."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.is_dir() and not folder.is_symlink():
+        for parent, subfolders, _ in os.walk(folder):
+            for path in (os.path.join(parent, name) for name in subfolders):
+                with contextlib.suppress(OSError):
+                    if not os.path.islink(path):
+                        os.chmod(path, 0o700)
+        shutil.rmtree(folder, ignore_errors=True)

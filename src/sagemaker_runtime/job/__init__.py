@@ -1,0 +1,1 @@
+"""What a job is: paths, config files, settings, arguments and variables."""

@@ -1,0 +1,43 @@
+"""Reads SageMaker's three config files."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from sagemaker_runtime import textfiles
+from sagemaker_runtime.errors import ClientError
+from sagemaker_runtime.job import hyperparameters
+from sagemaker_runtime.job.layout import BASE_VARIABLE, Layout
+
+
+def require_job_folder(layout: Layout) -> None:
+    try:
+        os.stat(layout.config)
+    except (FileNotFoundError, NotADirectoryError):
+        raise ClientError(
+            f"there is no job at {layout.base}: {layout.config} is missing. To try a script here, "
+            f"use `sagemaker-runtime run SCRIPT`, or point {BASE_VARIABLE} at a job folder."
+        ) from None
+    except OSError:
+        pass  # Reading the first file will say what is wrong.
+
+
+def read_hyperparameters(layout: Layout) -> dict[str, Any]:
+    sent = read_object(layout.hyperparameters_file)
+    return {name: hyperparameters.decode(value) for name, value in sent.items()}
+
+
+def read_object(path: Path) -> dict[str, Any]:
+    try:
+        content = hyperparameters.parse_json(textfiles.read_text(path))
+    except json.JSONDecodeError as error:
+        place = f"{path}, line {error.lineno}, column {error.colno}"
+        raise ClientError(f"{place}: {error.msg}. The file must hold one JSON object.") from None
+    except (ValueError, RecursionError) as error:
+        raise ClientError(f"{path} cannot be read as JSON: {error}.") from None
+    if not isinstance(content, dict):
+        raise ClientError(f"{path}, line 1: the file must hold one JSON object, such as {{}}.")
+    return content

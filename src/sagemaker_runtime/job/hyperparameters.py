@@ -1,0 +1,82 @@
+"""Hyperparameters travel as text, with or without a layer of JSON. This is both directions."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+RESERVED_PREFIX = "sagemaker_"
+TUNING_METRIC = "_tuning_objective_metric"
+_ALSO_RESERVED = (TUNING_METRIC, "default_user_module_name")
+
+
+class Number(float):
+    """A float that prints as it was written, so that `3.10` does not reach a script as `3.1`."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def __reduce__(self) -> tuple[type, tuple[float]]:
+        # Checkpoints often hold the hyperparameters, and must load without this package.
+        return float, (float(self),)
+
+    def __deepcopy__(self, memo: object) -> Number:
+        return self
+
+
+class Verbatim(str):
+    """Text to send as it is, such as a value typed on the command line."""
+
+
+def number(text: str) -> float:
+    """A plain float wherever that prints the same."""
+    return float(text) if repr(float(text)) == text else Number(text)
+
+
+def _integer(text: str) -> float:
+    return Number(text) if text == "-0" else int(text)
+
+
+parse_json = json.JSONDecoder(parse_float=number, parse_int=_integer, parse_constant=number).decode
+
+
+def decode(sent: object) -> Any:
+    """Parse the text as JSON, once. What is no JSON stays as it is."""
+    if not isinstance(sent, str):
+        return sent
+    try:
+        return parse_json(sent)
+    except (ValueError, RecursionError):
+        return str(sent)
+
+
+def encode(value: object) -> str:
+    """The text that `decode` turns back into this value."""
+    if isinstance(value, Verbatim) or (isinstance(value, str) and decode(value) == value):
+        return str(value)
+    return as_json(value)
+
+
+def as_json(value: object) -> str:
+    """Compact JSON in which numbers keep their spelling."""
+    if isinstance(value, Number) and isinstance(decode(value.text), float):
+        return value.text
+    if isinstance(value, (list, tuple)):
+        return f"[{','.join(map(as_json, value))}]"
+    if isinstance(value, dict):
+        pairs = (f"{as_json(str(key))}:{as_json(item)}" for key, item in value.items())
+        return f"{{{','.join(pairs)}}}"
+    return json.dumps(value, ensure_ascii=False)
+
+
+def is_reserved(name: str) -> bool:
+    """Whether the key is meant for the runtime, and so withheld from the script."""
+    return name.startswith(RESERVED_PREFIX) or name in _ALSO_RESERVED
+
+
+def is_on(value: object) -> bool:
+    """Read a switch. The SDK's generic estimator sends Python's spelling, as text."""
+    return bool(value) and str(value).lower() not in ("false", "none")

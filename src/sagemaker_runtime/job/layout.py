@@ -1,0 +1,77 @@
+"""Every path of a job, derived from one base folder."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+BASE_VARIABLE = "SAGEMAKER_BASE_DIR"
+DEFAULT_BASE = "/opt/ml"
+
+
+class Layout(NamedTuple):
+    base: Path
+
+    @classmethod
+    def current(cls) -> Layout:
+        return cls(Path(os.path.abspath(os.environ.get(BASE_VARIABLE) or DEFAULT_BASE)))
+
+    @property
+    def code(self) -> Path:
+        return self.base / "code"
+
+    @property
+    def model(self) -> Path:
+        return self.base / "model"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.base / "checkpoints"
+
+    @property
+    def input(self) -> Path:
+        return self.base / "input"
+
+    @property
+    def config(self) -> Path:
+        return self.input / "config"
+
+    @property
+    def hyperparameters_file(self) -> Path:
+        return self.config / "hyperparameters.json"
+
+    @property
+    def channels_file(self) -> Path:
+        return self.config / "inputdataconfig.json"
+
+    @property
+    def resources_file(self) -> Path:
+        return self.config / "resourceconfig.json"
+
+    @property
+    def input_data(self) -> Path:
+        return self.input / "data"
+
+    def channel(self, name: str) -> Path:
+        return self.input_data / name
+
+    @property
+    def output(self) -> Path:
+        return self.base / "output"
+
+    @property
+    def output_data(self) -> Path:
+        return self.output / "data"
+
+    @property
+    def intermediate(self) -> Path:
+        return self.output / "intermediate"
+
+    @property
+    def success(self) -> Path:
+        return self.output / "success"
+
+    @property
+    def failure(self) -> Path:
+        return self.output / "failure"

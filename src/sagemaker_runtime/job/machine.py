@@ -1,0 +1,57 @@
+"""What this host offers a job: processors, accelerators and programs."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+
+from sagemaker_runtime.job import cgroup
+
+_QUERY_TIMEOUT = 120  # nvidia-smi is slow on a cold driver, and hangs on a broken one.
+
+
+def cpus() -> int:
+    """The CPUs that the job may use, given its affinity and its quota."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    count = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+    quota = cgroup.cpu_quota()
+    return count if quota is None else min(count, int(-(-quota // 1)))
+
+
+def gpus() -> int:
+    return sum(line.startswith("GPU ") for line in ask("nvidia-smi", "--list-gpus").splitlines())
+
+
+def neuron_cores(instance_type: str) -> int:
+    listing = ask("neuron-ls", "-j")
+    if listing and "trn2.48xlarge" in instance_type:
+        return 64  # Its 128 physical cores work in pairs.
+    try:
+        return sum(int(device.get("nc_count", 0)) for device in json.loads(listing))
+    except (ValueError, TypeError, AttributeError):
+        return 0
+
+
+def find_program(name: str, *also: str) -> str | None:
+    """Look on PATH, then beside our interpreter, whose environment need not be activated."""
+    for folder in (*os.get_exec_path(), os.path.dirname(sys.executable), *also):
+        path = os.path.join(folder, name)
+        if os.access(path, os.X_OK) and os.path.isfile(path):
+            return os.path.abspath(path)
+    return None
+
+
+def ask(program: str, *arguments: str) -> str:
+    """What the program prints, or nothing if it is missing or fails."""
+    path = find_program(program)
+    if path is None:
+        return ""
+    try:
+        answer = subprocess.run(
+            [path, *arguments], capture_output=True, check=True, timeout=_QUERY_TIMEOUT
+        )
+    except (OSError, subprocess.SubprocessError):
+        return ""
+    return answer.stdout.decode(errors="replace")

@@ -1,0 +1,57 @@
+"""The plain values that pass between deciding what to run, running it, and judging the result."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Callable, Literal, Mapping, NamedTuple, Sequence, Type
+
+from sagemaker_runtime.errors import CommandError
+
+
+class EntryPoint(NamedTuple):
+    name: str
+    kind: Literal["script", "module", "command"]
+    target: tuple[str, ...]
+    """What follows `python`; for a command, its whole argv."""
+
+
+class Program(NamedTuple):
+    """The user's side of a launch, whatever the launcher."""
+
+    entry: EntryPoint
+    arguments: Sequence[str]
+    env: Mapping[str, str]
+    cwd: Path
+
+
+class LaunchPlan(NamedTuple):
+    argv: Sequence[str]
+    env: Mapping[str, str]
+    """Added to our own environment."""
+    cwd: Path
+    output: Literal["relayed", "masked", "hidden", "inherited"] = "relayed"
+    """The user's output is relayed untouched; that of tools which we start is masked."""
+
+
+class Tail(NamedTuple):
+    """The end of what a process wrote on one stream, and when it last wrote."""
+
+    text: str = ""
+    at: float = 0.0
+
+
+class Finished(NamedTuple):
+    """The evidence that a process left."""
+
+    returncode: int
+    stdout: Tail = Tail()
+    stderr: Tail = Tail()
+    stopped_by: int | None = None
+    outlasted_grace: float | None = None
+    silent_for: float | None = None
+    """Set if we ended the process as hung."""
+    oom_killed: bool = False
+
+
+Execute = Callable[[LaunchPlan, Type[CommandError]], Finished]
+"""Runs a plan, and raises the given error with the cause if it fails."""

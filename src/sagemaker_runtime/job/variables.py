@@ -1,0 +1,136 @@
+"""The job as a script sees it: the toolkit's properties, and the `SM_*` variables made of them."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from typing import Any, Mapping
+
+from sagemaker_runtime.job import machine
+from sagemaker_runtime.job.definition import Job
+from sagemaker_runtime.job.hyperparameters import RESERVED_PREFIX, Number
+
+STANDARD_KEYS = (
+    "sagemaker_program",
+    "sagemaker_submit_directory",
+    "sagemaker_enable_cloudwatch_metrics",
+    "sagemaker_region",
+    "sagemaker_container_log_level",
+    "sagemaker_job_name",
+    "sagemaker_s3_output",
+)
+"""The reserved keys that are not passed on as framework parameters."""
+
+_RENAMED = {"hyperparameters": "hps", "additional_framework_parameters": "framework_params"}
+_ONLY_IN_TRAINING_ENV = (
+    "channel_input_dirs",
+    "distribution_hosts",
+    "is_master",
+    "is_modelparallel_enabled",
+    "is_smddpmprun_installed",
+    "is_smddprun_installed",
+    "job_name",
+    "master_hostname",
+)
+
+
+def properties(job: Job) -> dict[str, Any]:
+    """The content of `SM_TRAINING_ENV`."""
+    layout, cluster, program = job.layout, job.cluster, job.program
+    model_parallel = os.environ.get("SM_HP_MP_PARAMETERS")
+    return {
+        "additional_framework_parameters": {
+            key: value
+            for key, value in job.reserved.items()
+            if key.startswith(RESERVED_PREFIX) and key not in STANDARD_KEYS
+        },
+        "channel_input_dirs": {name: str(layout.channel(name)) for name in job.channels},
+        "current_host": cluster.current_host,
+        "current_instance_group": cluster.group,
+        "current_instance_group_hosts": cluster.group_hosts,
+        "current_instance_type": cluster.instance_type,
+        "distribution_hosts": cluster.distribution_hosts,
+        "distribution_instance_groups": cluster.distribution_groups,
+        "framework_module": job.framework_module,
+        "hosts": cluster.hosts,
+        "hyperparameters": job.hyperparameters,
+        "input_config_dir": str(layout.config),
+        "input_data_config": job.channels,
+        "input_dir": str(layout.input),
+        "instance_groups": list(cluster.groups),
+        "instance_groups_dict": cluster.groups,
+        "is_hetero": len(cluster.groups) > 1,
+        "is_master": cluster.current_host == cluster.leader,
+        "is_modelparallel_enabled": model_parallel and model_parallel != "{}",
+        "is_smddpmprun_installed": machine.find_program("smddpmprun") is not None,
+        "is_smddprun_installed": machine.find_program("smddprun") is not None,
+        "job_name": job.name,
+        "log_level": job.log_level,
+        "master_hostname": cluster.leader,
+        "model_dir": str(layout.model),
+        "module_dir": job.source,
+        "module_name": program[:-3] if program and program.endswith(".py") else program,
+        "network_interface_name": cluster.interface,
+        "num_cpus": job.cpus,
+        "num_gpus": job.gpus,
+        "num_neurons": job.neuron_cores,
+        "output_data_dir": str(layout.output_data),
+        "output_dir": str(layout.output),
+        "output_intermediate_dir": str(layout.intermediate),
+        "resource_config": cluster.config,
+        "topology": cluster.config.get("topology", []),
+        "user_entry_point": program,
+    }
+
+
+def from_properties(described: Mapping[str, Any], arguments: list[str]) -> dict[str, str]:
+    channels = described["channel_input_dirs"]
+    values = {
+        _RENAMED.get(name, name): value
+        for name, value in described.items()
+        if name not in _ONLY_IN_TRAINING_ENV and (name != "topology" or value)
+    }
+    values.update(channels=sorted(channels), training_env=dict(described), user_args=arguments)
+    values.update({f"channel_{name}": path for name, path in channels.items()})
+    values.update({f"hp_{key}": value for key, value in described["hyperparameters"].items()})
+    variables = named(values)
+    # Some shells drop a variable whose name is no identifier, so it gets a twin that is one.
+    for name, text in list(variables.items()):
+        if not (name.isidentifier() and name.isascii()):
+            twin = "".join(c if c.isalnum() and c.isascii() else "_" for c in name)
+            variables.setdefault(twin, text)
+    return {name: text for name, text in variables.items() if "=" not in name}
+
+
+def named(values: Mapping[str, Any]) -> dict[str, str]:
+    return {f"SM_{name.upper()}" if name else "": _text(value) for name, value in values.items()}
+
+
+def _text(value: object) -> str:
+    if isinstance(value, (str, Number)):
+        return str(value)
+    if isinstance(value, bytes):
+        return value.decode("latin-1")
+    return "" if value is None else json.dumps(value, sort_keys=True, separators=(",", ":"))
+
+
+def of_job(job: Job) -> dict[str, str]:
+    return {**identity(job), **from_properties(properties(job), job.arguments)}
+
+
+def identity(job: Job) -> dict[str, str]:
+    """The toolkit's three variables without the `SM_` prefix."""
+    return {
+        "CURRENT_HOST": job.cluster.current_host,
+        "SAGEMAKER_JOB_NAME": str(job.reserved.get("sagemaker_job_name") or ""),
+        "SAGEMAKER_REGION": str(job.reserved.get("sagemaker_region") or job.region or ""),
+    }
+
+
+def for_python(code: os.PathLike[str]) -> dict[str, str]:
+    """Let the script import what we can, print live, and show its stack on a native crash."""
+    search_path = dict.fromkeys(os.path.abspath(entry) for entry in (os.fspath(code), *sys.path))
+    defaults = dict.fromkeys(("PYTHONUNBUFFERED", "PYTHONFAULTHANDLER"), "1")
+    unset = {name: value for name, value in defaults.items() if name not in os.environ}
+    return {"PYTHONPATH": os.pathsep.join(search_path), **unset}

@@ -1,0 +1,15 @@
+"""The plain launch: one process on this host."""
+
+from __future__ import annotations
+
+import sys
+from typing import Sequence
+
+from sagemaker_runtime.job.plan import LaunchPlan, Program
+
+
+def plan(program: Program, python: Sequence[str] = (sys.executable,)) -> LaunchPlan:
+    """`python` is the command that runs a Python entry point."""
+    interpreter = () if program.entry.kind == "command" else python
+    argv = [*interpreter, *program.entry.target, *program.arguments]
+    return LaunchPlan(argv, program.env, program.cwd)

@@ -1,0 +1,166 @@
+"""Keeps secrets out of what we write.
+
+The known values are process-wide, so that no path to a log or a file can miss them.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any, Collection, Iterable, Iterator, Mapping
+
+MASK = "****"
+
+_SHORTEST_ANYWHERE = 6  # A shorter secret is masked only as a whole word.
+_LONGEST_LINE = 1 << 16
+_URL_PASSWORD = r"(://[^\s/:@]*:)[^\s/]+(?=@)"
+_URL_TOKEN = r"(https?://)[^\s/:@*]{16,}(?=@)"
+_URL_SIGNATURE = r"(?i)([?&](?:[\w-]*[_-])?(?:token|signature|sig|password|api_?key)=)[^\s&\"']+"
+
+_STEMS = ("pass", "pwd", "secret", "cred", "token", "key", "auth", "_pat")
+_SECRET_WORDS = ("password", "passwd", "passphrase", "secret", "secrets", "apikey", "credentials")
+_SECRET_LAST_WORDS = ("pwd", "creds", "credential", "authorization")
+_ABOUT_A_SECRET = ("path", "file", "dir", "name", "id", "arn", "url", "uri", "length", "type")
+_VOCABULARY = "pad eos bos unk sep cls mask max min num n per start end stop special image next"
+_KEY_KINDS = "api access private license subscription encryption auth signing account ssh"
+
+_values: set[str] = set()
+_extra_names: set[str] = set()
+
+
+def is_secret(name: str, value: object) -> bool:
+    """Judge by the words of the name: `hf_token` is a secret and `max_new_tokens` is not."""
+    lowered = name.lower()
+    if lowered in _extra_names:
+        return True
+    if not any(stem in lowered for stem in _STEMS) or lowered in ("pwd", "oldpwd"):
+        return False
+    text = str(value)
+    if text.lower() in ("", "true", "false", "none", "null"):
+        return False
+    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+    before, last = ["", "", *words][-2:]
+    if lowered.endswith("access_key_id"):
+        return True
+    if last in _ABOUT_A_SECRET:
+        return False
+    if last in _SECRET_LAST_WORDS or any(word.endswith(_SECRET_WORDS) for word in words):
+        return True
+    if last.endswith("token"):
+        return before not in _VOCABULARY.split()
+    if last in ("pass", "pat", "auth"):
+        return len(text) >= _SHORTEST_ANYWHERE and "forward" not in words
+    if last == "key" and before in _KEY_KINDS.split():
+        return True
+    # `sort_key` and `s3_key` are ordinary, so for the rest the value has a say.
+    return (last.endswith("key") or "token" in words) and _looks_random(text)
+
+
+def _looks_random(text: str) -> bool:
+    return bool(re.fullmatch(r"(?=.*\d)(?=.*[A-Za-z])[\w+=-]{16,}", text))
+
+
+def learn(named: Mapping[str, Any], extra_names: Collection[str] = ()) -> None:
+    """Hide from now on the secrets among these values, at any depth."""
+    _extra_names.update(name.lower() for name in extra_names)
+    for name, value in named.items():
+        if is_secret(str(name), value):
+            for leaf in _leaves(value):
+                hide(leaf)
+            continue
+        for item in value if isinstance(value, list) else [value]:
+            if isinstance(item, dict):
+                learn(item)
+            elif isinstance(item, str) and "@" in item and "://" in item:
+                for found in re.finditer(_URL_PASSWORD, item):
+                    hide(found[0][len(found[1]) :])
+
+
+def _leaves(value: object) -> Iterator[str]:
+    if isinstance(value, (dict, list)):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(item)
+    elif value is not None and not isinstance(value, bool):
+        yield str(value)
+
+
+def hide(secret: str) -> None:
+    """Hide one value, also as JSON, Python and URLs spell it, and line by line."""
+    from urllib.parse import quote
+
+    as_json = json.dumps(secret)[1:-1]
+    spellings = {secret.strip(), as_json, json.dumps(as_json)[1:-1], repr(secret)[1:-1]}
+    spellings.add(quote(secret, safe="", errors="replace"))
+    spellings.update(line.strip() for line in secret.splitlines() if len(line.strip()) >= 8)
+    _values.update(spelling for spelling in spellings if len(spelling) > 2)
+
+
+def mask(text: str) -> str:
+    for secret in sorted(_values, key=len, reverse=True):
+        if len(secret) >= _SHORTEST_ANYWHERE:
+            text = text.replace(secret, MASK)
+        elif secret in text:
+            text = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", MASK, text)
+    if "://" in text:
+        for pattern in (_URL_PASSWORD, _URL_TOKEN, _URL_SIGNATURE):
+            text = re.sub(pattern, rf"\1{MASK}", text)
+    return text
+
+
+def mask_named(named: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy that is safe to show or to store."""
+    return {
+        name: MASK if is_secret(str(name), value) else _mask_value(value)
+        for name, value in named.items()
+    }
+
+
+def _mask_value(value: object) -> object:
+    if isinstance(value, dict):
+        return mask_named(value)
+    if isinstance(value, list):
+        return [_mask_value(item) for item in value]
+    return mask(value) if isinstance(value, str) else value
+
+
+def mask_command(argv: Iterable[str]) -> str:
+    """The command as one would type it. It is masked first, since quoting respells a value."""
+    import shlex
+
+    words, option = [], ""
+    for word in argv:
+        name, equals, value = word.partition("=")
+        if option and not word.startswith("--") and is_secret(option, word):
+            words.append(MASK)
+        elif equals and is_secret(name.lstrip("-"), value):
+            words.append(f"{name}={MASK}")
+        else:
+            words.append(mask(word))
+        option = word.lstrip("-") if word.startswith("-") and not equals else ""
+    return " ".join(word if word == MASK else shlex.quote(word) for word in words)
+
+
+class StreamMask:
+    """Masks a byte stream line by line, so that a secret cut in two by a chunk is still found."""
+
+    def __init__(self) -> None:
+        self._held = b""
+
+    def feed(self, chunk: bytes) -> bytes:
+        data = self._held + chunk
+        cut = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+        if len(data) - cut > 2 * _LONGEST_LINE:
+            data = _mask_bytes(data)
+            cut = max(len(data) - _LONGEST_LINE, 0)
+        self._held = data[cut:]
+        return _mask_bytes(data[:cut])
+
+    def flush(self) -> bytes:
+        held, self._held = self._held, b""
+        return _mask_bytes(held)
+
+
+def _mask_bytes(data: bytes) -> bytes:
+    if not _values and b"://" not in data:
+        return data
+    return mask(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")

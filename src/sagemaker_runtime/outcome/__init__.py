@@ -1,0 +1,1 @@
+"""From evidence to a cause, and from there to the result files."""

@@ -1,0 +1,1 @@
+"""Fetches, unpacks and installs the user's code."""

@@ -1,0 +1,82 @@
+"""Decides what has to be installed for an entry point."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from sagemaker_runtime import log, textfiles
+from sagemaker_runtime.errors import ClientError, did_you_mean
+
+_SETTING = "sagemaker_runtime_requirements"
+
+
+class Needs(NamedTuple):
+    """Paths are relative to the code folder."""
+
+    projects: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+    requirements: tuple[str, ...] = ()
+
+    @property
+    def arguments(self) -> list[str]:
+        """As pip and uv take them."""
+        listed = (word for file in self.files for word in ("-r", file))
+        return [*self.projects, *listed, *self.requirements]
+
+
+def find(code: Path, entry_name: str, setting: tuple[str, ...] | None) -> Needs:
+    is_shell = entry_name.endswith(".sh")
+    needs = Needs(projects=(".",) if (code / "setup.py").is_file() and not is_shell else ())
+    if setting is None:
+        is_python = entry_name.endswith(".py") or not (is_shell or (code / entry_name).is_file())
+        return _by_default(needs, code, is_python or bool(needs.projects))
+    for name in setting:
+        if not (code / name).is_file():
+            files = (str(file.relative_to(code)) for file in code.rglob("*.t[xo]*"))
+            nearest = did_you_mean(name, files)
+            raise ClientError(f"{_SETTING} names {name!r}, which is not in the source.{nearest}")
+        if Path(name).name == "pyproject.toml":
+            needs = _with_pyproject(needs, code, name)
+        else:
+            needs = needs._replace(files=(*needs.files, name))
+    return needs
+
+
+def _by_default(needs: Needs, code: Path, is_python: bool) -> Needs:
+    if (code / "requirements.txt").is_file():
+        if is_python:
+            return needs._replace(files=("requirements.txt",))
+        log.warning(
+            "requirements.txt is not installed, since the entry point is not Python. "
+            f"To install it, set {_SETTING} to requirements.txt."
+        )
+    elif not needs.projects and (code / "pyproject.toml").is_file():
+        log.warning(
+            f"pyproject.toml is not installed. To install it, set {_SETTING} to pyproject.toml."
+        )
+    return needs
+
+
+def _with_pyproject(needs: Needs, code: Path, name: str) -> Needs:
+    """A package is built and installed. A folder of scripts gets only its dependencies."""
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+
+    path = code / name
+    try:
+        content = tomllib.loads(textfiles.read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise ClientError(f"{path} is not valid TOML: {error}.") from None
+    project = content.get("project", {})
+    is_dynamic = "dependencies" in project.get("dynamic", ())
+    if "build-system" in content or is_dynamic or (path.parent / "src").is_dir():
+        folder = "." if path.parent == code else str(path.parent)
+        return needs._replace(projects=tuple(dict.fromkeys((*needs.projects, folder))))
+    listed = project.get("dependencies", [])
+    if not isinstance(listed, list) or not all(isinstance(each, str) for each in listed):
+        raise ClientError(f"{path}: project.dependencies must be a list of requirements.")
+    return needs._replace(requirements=(*needs.requirements, *listed))

@@ -1,0 +1,92 @@
+"""pip's configuration, and the same for uv where uv has an equivalent."""
+
+from __future__ import annotations
+
+import configparser
+import os
+import sys
+from typing import Mapping
+
+from sagemaker_runtime import masking
+
+_ON = ("1", "true", "yes", "on")
+_VARIABLES = {
+    "index-url": ("UV_DEFAULT_INDEX",),
+    "extra-index-url": ("UV_EXTRA_INDEX_URL",),
+    "cert": ("SSL_CERT_FILE",),
+    "client-cert": ("SSL_CLIENT_CERT",),
+    "proxy": ("HTTP_PROXY", "HTTPS_PROXY"),
+    "timeout": ("UV_HTTP_TIMEOUT",),
+    "default-timeout": ("UV_HTTP_TIMEOUT",),
+    "retries": ("UV_HTTP_RETRIES",),
+}
+_LISTS = {
+    "find-links": "--find-links",
+    "trusted-host": "--allow-insecure-host",
+    "constraint": "--constraint",
+}
+_SWITCHES = {
+    "no-index": "--no-index",
+    "pre": "--prerelease=allow",
+    "break-system-packages": "--break-system-packages",
+    "no-cache-dir": "--no-cache",
+}
+_WITHOUT_EFFECT_ON_THE_RESULT = (
+    "cache-dir config-file disable-pip-version-check no-color no-input no-python-version-warning "
+    "no-warn-script-location progress-bar quiet root-user-action verbose version"
+)
+
+
+def read(environ: Mapping[str, str]) -> dict[str, str]:
+    """The options that `pip install` would get from its files and variables."""
+    parser = configparser.RawConfigParser(strict=False)
+    try:
+        parser.read(_files(environ), encoding="utf-8-sig")
+    except (configparser.Error, UnicodeDecodeError) as error:
+        return {"unreadable configuration": str(error)}
+    sections = [dict(parser[name]) for name in ("global", "install") if name in parser]
+    sections.append({key[4:]: value for key, value in environ.items() if key.startswith("PIP_")})
+    options = {
+        key.lower().replace("_", "-").lstrip("-"): value
+        for section in sections
+        for key, value in section.items()
+        if value
+    }
+    masking.learn(options)
+    return options
+
+
+def _files(environ: Mapping[str, str]) -> list[str]:
+    """From the weakest to the strongest."""
+    named = environ.get("PIP_CONFIG_FILE", "")
+    if named == os.devnull:
+        return []
+    shared = (environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)
+    files = [*(f"{folder}/pip/pip.conf" for folder in shared), "/etc/pip.conf"]
+    if not os.path.exists(named):
+        own = environ.get("XDG_CONFIG_HOME") or "~/.config"
+        files += ["~/.pip/pip.conf", f"{own}/pip/pip.conf"]
+        files.append("~/Library/Application Support/pip/pip.conf")
+    return [os.path.expanduser(file) for file in (*files, f"{sys.prefix}/pip.conf", named)]
+
+
+def unknown_to_uv(options: Mapping[str, str]) -> list[str]:
+    known = {*_VARIABLES, *_LISTS, *_SWITCHES, *_WITHOUT_EFFECT_ON_THE_RESULT.split()}
+    return sorted(set(options) - known)
+
+
+def for_uv(
+    options: Mapping[str, str], environ: Mapping[str, str]
+) -> tuple[list[str], dict[str, str]]:
+    """Arguments and variables. Indexes go in variables, since their URLs can hold tokens."""
+    # Like pip, take the best version from any index, and ignore what only uv would read.
+    arguments = ["--index-strategy=unsafe-best-match", "--no-config", "--no-sources"]
+    bundle = environ.get("REQUESTS_CA_BUNDLE") or environ.get("CURL_CA_BUNDLE")
+    env = {"SSL_CERT_FILE": bundle} if bundle else {"UV_NATIVE_TLS": "1"}
+    for key, value in options.items():
+        env.update(dict.fromkeys(_VARIABLES.get(key, ()), " ".join(value.split())))
+        if key in _LISTS:
+            arguments += [f"{_LISTS[key]}={item}" for item in value.split()]
+        elif key in _SWITCHES and value.lower() in _ON:
+            arguments.append(_SWITCHES[key])
+    return arguments, env

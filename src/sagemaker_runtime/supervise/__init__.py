@@ -1,0 +1,1 @@
+"""Runs a plan: init duties, stop signals, the output relay and the hang watchdog."""

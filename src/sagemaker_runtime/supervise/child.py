@@ -1,0 +1,191 @@
+"""The supervisor: runs one plan to its end, and leaves nothing of it running."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import threading
+import time
+from typing import TYPE_CHECKING, Any, Callable, NamedTuple
+
+from sagemaker_runtime import console, log
+from sagemaker_runtime.job import cgroup
+from sagemaker_runtime.job.plan import Finished, LaunchPlan, Tail
+from sagemaker_runtime.supervise import init, stops
+from sagemaker_runtime.supervise.relay import Relay
+from sagemaker_runtime.supervise.spawn import spawn
+
+if TYPE_CHECKING:
+    from sagemaker_runtime.supervise.tree import Stopping
+
+_TICK = 0.25
+_GLANCE = 0.02  # Processes that are not our children send no word when they end.
+_LAST_WORDS = 0.5  # For a `tee` that is still flushing when the script has ended.
+_PATIENCE_IN_A_STOP = 3.0
+
+
+class Kill(NamedTuple):
+    """An order to end the process now."""
+
+
+class Hung(NamedTuple):
+    """An order to show where the process hangs, and to end it."""
+
+    silent_for: float
+
+
+def run(plan: LaunchPlan, grace: float, stall_timeout: float | None = None) -> Finished:
+    with stops.subscribed() as inbox:
+        return Child(plan, inbox, grace, stall_timeout).supervise()
+
+
+class Child:
+    """A running plan. It takes `Stop`, `Notice`, `Kill` and `Hung` from its inbox."""
+
+    def __init__(
+        self,
+        plan: LaunchPlan,
+        inbox: stops.Inbox[Any],
+        grace: float,
+        stall_timeout: float | None = None,
+        **popen_options: Any,
+    ) -> None:
+        self.inbox = inbox
+        self._grace, self._stall_timeout = grace, stall_timeout
+        self._evidence = Finished(returncode=0)
+        self._stopping: Stopping | None = None
+        self._kill_at = float("inf")
+        self._oom_kills = cgroup.oom_kills()
+        self._mark = os.urandom(8).hex()
+        self._cleanup = contextlib.ExitStack()
+        self._relay = None if plan.output == "inherited" else Relay(plan.output, self._wake)
+        if self._relay:
+            popen_options.setdefault("stdout", self._relay.stdout)
+            popen_options.setdefault("stderr", self._relay.stderr)
+        marked = plan._replace(env={**plan.env, **init.lineage(self._mark)})
+        try:
+            self.process: subprocess.Popen[bytes] = spawn(marked, self._cleanup, **popen_options)
+        except BaseException:
+            self._cleanup.close()
+            raise
+        finally:
+            if self._relay:
+                self._relay.start()
+        threading.Thread(target=self._await_exit, daemon=True).start()
+
+    @property
+    def silent_for(self) -> float:
+        return self._relay.silent_for if self._relay else 0.0
+
+    def supervise(self) -> Finished:
+        with self._cleanup:
+            try:
+                self._wait_until(lambda: self.process.returncode is not None)
+                self._wait_for_the_stopping()
+            finally:
+                self._end_leftovers()
+            stdout, stderr = self._drain()
+        return self._evidence._replace(
+            returncode=self.process.returncode,
+            stdout=stdout,
+            stderr=stderr,
+            oom_killed=self.process.returncode != 0 and cgroup.oom_kills() > self._oom_kills,
+        )
+
+    def _await_exit(self) -> None:
+        self.process.wait()
+        self._wake()
+
+    def _wake(self) -> None:
+        self.inbox.put(None)
+
+    def _wait_until(
+        self, done: Callable[[], bool], limit: float = float("inf"), tick: float = _TICK
+    ) -> None:
+        deadline = time.monotonic() + limit
+        while not done() and time.monotonic() < deadline:
+            timeout = min(tick, min(deadline, self._kill_at) - time.monotonic())
+            self._obey(stops.next_event(self.inbox, timeout))
+            self._watch_the_clock()
+
+    def _obey(self, event: object) -> None:
+        if self.process.returncode is not None and not isinstance(event, Kill):
+            return
+        if isinstance(event, stops.Stop) and not self._stopping:
+            self._stop(event.signum)
+        elif isinstance(event, stops.Notice):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.process.pid, event.signum)
+        elif isinstance(event, Hung) and self._evidence.silent_for is None:
+            from sagemaker_runtime.supervise import watchdog
+
+            self._evidence = self._evidence._replace(silent_for=event.silent_for)
+            watchdog.dump_stacks(self.process.pid, event.silent_for)
+            self._kill()
+        elif isinstance(event, Kill):
+            self._kill()
+
+    def _stop(self, signum: int) -> None:
+        from sagemaker_runtime.supervise import tree
+
+        self._kill_at = time.monotonic() + self._grace
+        self._evidence = self._evidence._replace(stopped_by=signum)
+        self._stopping = tree.ask_to_stop(self.process.pid, signum)
+        name = signal.Signals(signum).name
+        message = f"Passed {name} on. The process has {self._grace:g} s to end."
+        # From a thread, since a stalled reader of the log must not eat into the grace.
+        threading.Thread(target=log.info, args=[message], daemon=True).start()
+
+    def _watch_the_clock(self) -> None:
+        is_running = self.process.returncode is None
+        if time.monotonic() >= self._kill_at:
+            self._evidence = self._evidence._replace(outlasted_grace=self._grace)
+            self._kill()
+        if self._relay and self._stopping:
+            self._relay.abandon_stalled_readers(min(_PATIENCE_IN_A_STOP, self._grace / 2))
+        elif self._relay and not is_running:
+            self._relay.abandon_stalled_readers(console.PATIENCE)
+        elif self._stall_timeout and self.silent_for > self._stall_timeout:
+            self._obey(Hung(self._stall_timeout))
+
+    def _kill(self) -> None:
+        self._kill_at = float("inf")
+        self._signal_group(signal.SIGKILL)
+        if self._stopping:
+            self._stopping.kill()
+
+    def _wait_for_the_stopping(self) -> None:
+        """A shell dies of a stop at once, while the program that it ran is still saving."""
+        stopping = self._stopping
+        if stopping:
+            stopping.shell_ended()
+            self._wait_until(lambda: not stopping.anyone_left(), self._grace + 1, _GLANCE)
+        self._kill_at = float("inf")
+
+    def _end_leftovers(self) -> None:
+        relay = self._relay
+        if relay and self.process.returncode is not None:
+            self._wait_until(lambda: relay.ended, _LAST_WORDS)
+        if self._signal_group(signal.SIGTERM):
+            self._wait_until(lambda: not self._signal_group(0), init.LEFTOVER_GRACE, _GLANCE)
+            self._signal_group(signal.SIGKILL)
+        if not init.adopts_orphans():
+            init.kill_lineage(self._mark)
+
+    def _signal_group(self, signum: int) -> bool:
+        try:
+            os.killpg(self.process.pid, signum)
+        except (ProcessLookupError, PermissionError):
+            return False
+        return True
+
+    def _drain(self) -> tuple[Tail, Tail]:
+        relay = self._relay
+        if relay is None:
+            return Tail(), Tail()
+        relay.drain()
+        self._wait_until(lambda: relay.ended)
+        relay.close()
+        return relay.tails()

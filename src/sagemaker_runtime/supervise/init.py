@@ -1,0 +1,220 @@
+"""The init: a parent that only forwards signals, reaps, and sees that nothing is left.
+
+The job runs in a forked worker, since reaping and `subprocess` cannot share a process: after a
+foreign `waitpid(-1)`, `Popen.wait()` reports 0 for a child that failed. Each of the two cleans
+up if the other is killed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import signal
+import sys
+import time
+from typing import Callable
+
+LEFTOVER_GRACE = 1.0
+"""Seconds from SIGTERM to SIGKILL for what the script left running."""
+LIFELINE_VARIABLE = "SMRT_LIFELINE"
+"""A pipe's descriptor. When its other end closes, whoever started us is gone, and we stop."""
+
+_LINEAGE_VARIABLE = "SMRT_LINEAGE"
+_PR_SET_CHILD_SUBREAPER = 36
+_AFTER_GRACE = 3.0  # The worker enforces the grace. This is for a worker that cannot.
+_UNKILLABLE_AFTER = 5.0
+_GLANCE = 0.02
+
+_NOTICES = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGQUIT)
+_STOPS: dict[int, int] = {
+    signal.SIGTERM: signal.SIGTERM,
+    signal.SIGINT: signal.SIGINT,
+    signal.SIGHUP: signal.SIGTERM,
+    signal.SIGIO: signal.SIGTERM,
+}
+_AWAITED = {*_STOPS, *_NOTICES, signal.SIGCHLD, signal.SIGALRM, signal.SIGTSTP}
+
+_is_guarded = False
+
+
+def adopts_orphans() -> bool:
+    """Whether an init of ours will find the processes that stray from their session."""
+    return _is_guarded and sys.platform == "linux"
+
+
+def hold_signals() -> None:
+    """Keep signals for later. As PID 1, one that comes before its handler would be lost."""
+    ignores_hangups = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
+    signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED - {signal.SIGHUP if ignores_hangups else 0})
+
+
+def release_signals() -> None:
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _AWAITED)
+
+
+def fork(
+    grace: Callable[[], float], on_abandoned: Callable[[], object]
+) -> tuple[int, int | None] | None:
+    """Returns None in the worker, which must call `release_signals` once it can take them.
+
+    In the init it returns when all is over: the worker's return code, and the stop signal if any.
+    """
+    _fill_standard_descriptors()
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    inherited = _children_from_before_exec()
+    starter = os.environ.pop(LIFELINE_VARIABLE, None)
+    lifeline, held_by_init = os.pipe()
+    worker = os.fork()
+    if worker == 0:
+        os.close(held_by_init)
+        _become_worker(lifeline, on_abandoned)
+        return None
+    _become_subreaper()
+    if starter:
+        _signal_when_closed(int(starter))
+    ending = _tend(worker, grace)
+    _sweep(inherited)
+    return ending
+
+
+def lineage(mark: str) -> dict[str, str]:
+    """A variable by which a process's descendants can be found when no init adopts them."""
+    return {_LINEAGE_VARIABLE: f"{os.environ.get(_LINEAGE_VARIABLE, '')} {mark}".strip()}
+
+
+def kill_lineage(mark: str) -> None:
+    from sagemaker_runtime.supervise import tree
+
+    deadline = time.monotonic() + _UNKILLABLE_AFTER
+    while time.monotonic() < deadline:
+        found = {*tree.marked(_LINEAGE_VARIABLE, mark)}
+        others = [process for process in found if process.pid != os.getpid()]
+        if not others:
+            return
+        tree.signal_each(others, signal.SIGKILL)
+
+
+def _become_worker(lifeline: int, on_abandoned: Callable[[], object]) -> None:
+    from sagemaker_runtime.supervise import stops
+
+    global _is_guarded
+    _is_guarded = True
+    os.setsid()  # Signals to the whole group, such as Ctrl-C, then come once, through the init.
+    worker, mark = os.getpid(), os.urandom(8).hex()
+    os.environ.update(lineage(mark))
+
+    def abandon_job(*_: object) -> None:
+        from sagemaker_runtime.supervise import tree
+
+        try:
+            tree.signal_each(tree.descendants(worker), signal.SIGKILL)
+            kill_lineage(mark)
+            on_abandoned()
+        finally:
+            os._exit(128 + signal.SIGKILL)
+
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.signal(signal.SIGIO, abandon_job)
+    for notice in _NOTICES:
+        signal.signal(notice, lambda signum, _: stops.broadcast(stops.Notice(signum)))
+    _signal_when_closed(lifeline)
+
+
+def _signal_when_closed(pipe: int) -> None:
+    fcntl.fcntl(pipe, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
+    with contextlib.suppress(BlockingIOError):
+        if not os.read(pipe, 1):
+            os.kill(os.getpid(), signal.SIGIO)
+
+
+def _fill_standard_descriptors() -> None:
+    """If one were closed, our first pipe would take its number."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+
+
+def _children_from_before_exec() -> set[int]:
+    """As in `helper & exec train`. They are not ours to end."""
+    if os.getpid() == 1 or not _reap({}):
+        return set()
+    from sagemaker_runtime.supervise import tree
+
+    return {process.pid for process in tree.descendants(os.getpid())}
+
+
+def _become_subreaper() -> None:
+    if sys.platform == "linux" and os.getpid() != 1:
+        with contextlib.suppress(ImportError, OSError, AttributeError):
+            import ctypes
+
+            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def _tend(worker: int, grace: Callable[[], float]) -> tuple[int, int | None]:
+    returncodes: dict[int, int] = {}
+    stopped_by = None
+    while worker not in returncodes:
+        signum = signal.sigwait(_AWAITED)
+        if signum == signal.SIGCHLD:
+            returncodes.clear()
+            _reap(returncodes)
+        elif signum == signal.SIGALRM and stopped_by:
+            os.kill(worker, signal.SIGKILL)
+        elif signum == signal.SIGTSTP:
+            _suspend()
+        elif signum in _NOTICES:
+            os.kill(worker, signum)
+        elif signum in _STOPS and not stopped_by:
+            stopped_by = _STOPS[signum]
+            os.kill(worker, stopped_by)
+            signal.setitimer(signal.ITIMER_REAL, grace() + _AFTER_GRACE)
+    return returncodes[worker], stopped_by
+
+
+def _reap(returncodes: dict[int, int]) -> bool:
+    """Collect the dead, and say whether any child lives."""
+    while True:
+        try:
+            pid, status = os.waitpid(-1, os.WNOHANG)
+        except ChildProcessError:
+            return False
+        if pid == 0:
+            return True
+        killed = os.WIFSIGNALED(status)
+        returncodes[pid] = -os.WTERMSIG(status) if killed else os.WEXITSTATUS(status)
+
+
+def _suspend() -> None:
+    """Ctrl-Z reaches only us, so pause the job until the shell resumes us."""
+    from sagemaker_runtime.supervise import tree
+
+    processes = tree.descendants(os.getpid())
+    tree.signal_each(processes, signal.SIGSTOP)
+    os.kill(os.getpid(), signal.SIGSTOP)
+    tree.signal_each(processes, signal.SIGCONT)
+
+
+def _sweep(spared: set[int]) -> None:
+    for signum, limit in ((signal.SIGTERM, LEFTOVER_GRACE), (signal.SIGKILL, _UNKILLABLE_AFTER)):
+        deadline = time.monotonic() + limit
+        due: int = signum
+        while _reap({}) and _signal_strays(due, spared) and time.monotonic() < deadline:
+            due = signum if signum == signal.SIGKILL else 0
+            signal.setitimer(signal.ITIMER_REAL, _GLANCE)
+            signal.sigwait({signal.SIGCHLD, signal.SIGALRM})
+
+
+def _signal_strays(signum: int, spared: set[int]) -> bool:
+    if os.getpid() == 1:
+        with contextlib.suppress(OSError):
+            os.kill(-1, signum)
+        return True
+    from sagemaker_runtime.supervise import tree
+
+    spared = spared | {process.pid for pid in spared for process in tree.descendants(pid)}
+    strays = [process for process in tree.descendants(os.getpid()) if process.pid not in spared]
+    tree.signal_each(strays, signum)
+    return bool(strays)

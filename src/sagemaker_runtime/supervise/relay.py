@@ -1,0 +1,169 @@
+"""Passes a process's output on, live and byte for byte, and remembers how it ended."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import threading
+import time
+from typing import Callable, Iterator
+
+from sagemaker_runtime import console, masking
+from sagemaker_runtime.job.plan import Tail
+
+Tap = Callable[[int, bytes], None]
+"""Hears each chunk of a script's output, with its stream (1 or 2), in that stream's thread."""
+
+_CHUNK = 1 << 16
+_KEPT = 1 << 17
+_KEPT_OF_TRACEBACK = 1 << 15
+_LARGEST_PIPE = 1 << 20
+_TRACEBACK = b"Traceback (most recent call last)"
+
+_taps: list[Tap] = []
+
+
+@contextlib.contextmanager
+def tapped(tap: Tap) -> Iterator[None]:
+    """Listen to every script that starts meanwhile, also to one that a framework starts."""
+    _taps.append(tap)
+    try:
+        yield
+    finally:
+        _taps.remove(tap)
+
+
+class _Recent:
+    """A bounded tail, plus the start of the last traceback if later output has pushed it out."""
+
+    def __init__(self) -> None:
+        self._data = bytearray()
+        self._traceback = b""
+        self._is_cut = False
+        self._at = 0.0
+
+    def add(self, chunk: bytes) -> None:
+        self._at = time.time()
+        self._data += chunk
+        if len(self._data) > 4 * _KEPT:
+            start = self._data.rfind(_TRACEBACK, 0, len(_TRACEBACK) - _KEPT)
+            if start >= 0:
+                self._traceback = bytes(self._data[start : start + _KEPT_OF_TRACEBACK])
+            self._data = self._data[-_KEPT:]
+            self._is_cut = True
+
+    def tail(self) -> Tail:
+        data = bytes(self._data)
+        if self._is_cut:
+            data = self._traceback + b"\n[...]\n" + data
+        return Tail(data.decode(errors="replace"), self._at)
+
+
+class _Pump:
+    """Moves one stream in a thread, so that a slow reader holds up neither signals nor time."""
+
+    def __init__(self, stream: int, output: str, on_end: Callable[[], object]) -> None:
+        self.recent = _Recent()
+        self.active_at = time.monotonic()
+        self.writing = False
+        self.ended = False
+        self._source, self.inlet = os.pipe()
+        self._destination = console.STREAMS[stream]
+        self._is_shown = output != "hidden"
+        self._mask = masking.StreamMask() if output == "masked" else None
+        self._taps = list(_taps) if output == "relayed" else []
+        self._on_end = on_end
+        self._thread: threading.Thread | None = None
+
+    def start(self, closing: int) -> None:
+        self._closing = closing
+        self.writing = False
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def abandon_reader(self) -> None:
+        """Leave the stuck thread behind. A new one keeps the pipe empty and the tail whole."""
+        self._destination.abandoned = True
+        self.start(self._closing)
+
+    def _run(self) -> None:
+        for chunk in self._chunks():
+            self.recent.add(chunk)
+            for tap in self._taps:
+                tap(self._destination.fd, chunk)
+            if not self._show(self._mask.feed(chunk) if self._mask else chunk):
+                return
+        if self._show(self._mask.flush() if self._mask else b""):
+            os.close(self._source)
+            self.ended = True
+            self._on_end()
+
+    def _show(self, data: bytes) -> bool:
+        """Returns whether this thread is still in charge."""
+        self.active_at = time.monotonic()
+        self.writing = True
+        if self._is_shown:
+            self._destination.write(data)
+        if threading.current_thread() is not self._thread:
+            return False
+        self.active_at = time.monotonic()
+        self.writing = False
+        return True
+
+    def _chunks(self) -> Iterator[bytes]:
+        poller = select.poll()
+        poller.register(self._source, select.POLLIN)
+        poller.register(self._closing, select.POLLIN)
+        after_closing = 0  # A daemon may keep the pipe open, and keep writing.
+        while after_closing < _LARGEST_PIPE:
+            ready = dict(poller.poll())
+            chunk = os.read(self._source, _CHUNK) if self._source in ready else b""
+            if not chunk:
+                return
+            if self._closing in ready:
+                after_closing += len(chunk)
+            yield chunk
+
+
+class Relay:
+    def __init__(self, output: str, on_end: Callable[[], object]) -> None:
+        # One pipe for one destination keeps the streams in order. Taps need them apart.
+        is_merged = output != "hidden" and console.streams_are_one() and not _taps
+        streams = (console.STDERR,) if is_merged else (console.STDOUT, console.STDERR)
+        self._pumps = [_Pump(stream, output, on_end) for stream in streams]
+        self._closing, self._close = os.pipe()
+        self.stdout, self.stderr = self._pumps[0].inlet, self._pumps[-1].inlet
+
+    def start(self) -> None:
+        """Call this once the process has its copies of `stdout` and `stderr`."""
+        for pump in self._pumps:
+            os.close(pump.inlet)
+            pump.start(self._closing)
+
+    @property
+    def ended(self) -> bool:
+        return all(pump.ended for pump in self._pumps)
+
+    @property
+    def silent_for(self) -> float:
+        if any(pump.writing for pump in self._pumps):
+            return 0.0
+        return time.monotonic() - max(pump.active_at for pump in self._pumps)
+
+    def abandon_stalled_readers(self, patience: float) -> None:
+        for pump in self._pumps:
+            if pump.writing and time.monotonic() - pump.active_at > patience:
+                pump.abandon_reader()
+
+    def drain(self) -> None:
+        """End once what was written so far is through, even if the pipes stay open."""
+        os.write(self._close, b"\0")
+
+    def close(self) -> None:
+        os.close(self._close)
+        os.close(self._closing)
+
+    def tails(self) -> tuple[Tail, Tail]:
+        tails = [Tail(), *(pump.recent.tail() for pump in self._pumps)]
+        return tails[-2], tails[-1]

@@ -1,0 +1,159 @@
+"""Turns stop signals into events. Signals belong to the process, so this state does too."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import threading
+from queue import Empty, SimpleQueue
+from types import FrameType
+from typing import Any, Iterator, NamedTuple
+
+from sagemaker_runtime.errors import JobStopped
+
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+Inbox = SimpleQueue
+"""Where a supervisor waits for events. Its `put` is safe inside a signal handler."""
+
+
+class Stop(NamedTuple):
+    signum: int
+
+
+class Notice(NamedTuple):
+    """A signal that is only passed on to the script."""
+
+    signum: int
+
+
+_received: int | None = None
+_interrupting = False
+_inboxes: list[Inbox[Any]] = []
+_replaced: dict[int, Any] = {}
+
+
+def received() -> int | None:
+    return _received
+
+
+def check() -> None:
+    if _received is not None:
+        raise JobStopped(_received)
+
+
+def request(signum: int) -> None:
+    """Stop as if this signal had come. Only the first request counts."""
+    global _received
+    if _received is None:
+        _received = signum
+        broadcast(Stop(signum))
+
+
+def broadcast(event: Stop | Notice) -> None:
+    for inbox in list(_inboxes):
+        inbox.put(event)
+
+
+@contextlib.contextmanager
+def subscribed() -> Iterator[Inbox[Any]]:
+    """Take charge of stops: while this lasts, they come as events and raise nothing."""
+    inbox: Inbox[Any] = Inbox()
+    _inboxes.append(inbox)
+    try:
+        check()
+        yield inbox
+    finally:
+        _inboxes.remove(inbox)
+
+
+def next_event(inbox: Inbox[Any], timeout: float) -> Any:
+    """The next event, or None once the time is up."""
+    try:
+        return inbox.get(timeout=max(timeout, 0))
+    except Empty:
+        return None
+
+
+@contextlib.contextmanager
+def handled() -> Iterator[None]:
+    """Handle the stop signals, then put the caller's handlers back and tell them what came.
+
+    Python lets only the main thread do this. Other threads still hear what it hears.
+    """
+    global _received
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGTERM) is _on_signal:
+        yield
+        return
+    outermost = not _replaced
+    previous: dict[int, Any] = {n: signal.signal(n, _on_signal) for n in STOP_SIGNALS}
+    if outermost:
+        _replaced.update(previous)
+    try:
+        yield
+    finally:
+        _restore(previous)
+        signum = _received
+        if outermost:
+            _replaced.clear()
+            _received = None
+        theirs = previous.get(signum or 0)
+        if callable(theirs) and theirs not in (signal.default_int_handler, _on_signal):
+            theirs(signum, None)
+
+
+@contextlib.contextmanager
+def interrupting() -> Iterator[None]:
+    """Let a stop that no supervisor is in charge of raise `JobStopped` in the running code."""
+    global _interrupting
+    before = _interrupting
+    try:
+        _interrupting = before or threading.current_thread() is threading.main_thread()
+        check()
+        yield
+    finally:
+        _interrupting = before
+
+
+def _on_signal(signum: int, frame: FrameType | None) -> None:
+    if _received is not None:
+        return
+    request(signum)
+    if _inboxes or not _interrupting:
+        return
+    awaited = _awaited_process(frame)
+    if awaited is None:
+        raise JobStopped(signum)
+    from sagemaker_runtime.supervise import tree
+
+    tree.ask_to_stop(awaited, signum)
+
+
+def _awaited_process(frame: FrameType | None) -> int | None:
+    """The process that a framework is waiting for, if it started the script by itself."""
+    while frame is not None and frame.f_globals.get("__name__") in ("subprocess", "selectors"):
+        process = frame.f_locals.get("self")
+        if isinstance(process, subprocess.Popen) and getattr(process, "pid", None):
+            return process.pid
+        frame = frame.f_back
+    return None
+
+
+def _restore(handlers: dict[int, Any]) -> None:
+    for signum, handler in handlers.items():
+        signal.signal(signum, signal.SIG_DFL if handler is None else handler)
+
+
+def _forget_in_fork() -> None:
+    """A framework's forked workers expect `terminate()` to end them."""
+    global _received
+    _restore({n: old for n, old in _replaced.items() if signal.getsignal(n) is _on_signal})
+    _received = None
+    _replaced.clear()
+    _inboxes.clear()
+
+
+os.register_at_fork(after_in_child=_forget_in_fork)

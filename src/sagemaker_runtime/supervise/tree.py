@@ -1,0 +1,143 @@
+"""Finds and signals the processes of a job. Only stops and clean-ups import this, and psutil."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import stat
+from typing import Iterable
+
+import psutil
+
+_SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh", "busybox")
+
+
+class Stopping:
+    """The processes that a stop concerns, which all get the grace."""
+
+    def __init__(self) -> None:
+        self._told: list[psutil.Process] = []
+        self._left_to_a_trap: list[psutil.Process] = []
+
+    def tell(self, process: psutil.Process, signum: int) -> None:
+        """Signal a program but not its helpers; signal a shell and the programs that it runs."""
+        with contextlib.suppress(psutil.Error, OSError):
+            if _is_shell(process):
+                self._tell_shell(process, signum)
+            else:
+                self._send(process, signum)
+
+    def _tell_shell(self, shell: psutil.Process, signum: int) -> None:
+        shell.suspend()  # So that it starts no program behind our back.
+        try:
+            traps = _has(shell.pid, "SigCgt", signum)
+            for child in shell.children():
+                if traps and _in_background(child):
+                    self._left_to_a_trap.append(child)  # The trap usually passes the signal on.
+                elif _filters_a_pipe(child, shell, signum):
+                    self._told.append(child)  # A `tee` must outlive the program that saves.
+                else:
+                    self.tell(child, signum)
+            self._send(shell, signum)
+        finally:
+            shell.resume()
+
+    def _send(self, process: psutil.Process, signum: int) -> None:
+        # A shell starts its background programs deaf to SIGINT.
+        process.send_signal(signal.SIGTERM if _has(process.pid, "SigIgn", signum) else signum)
+        self._told.append(process)
+
+    def shell_ended(self) -> None:
+        """Tell the programs that were left to a trap which did not see them out."""
+        orphans, self._left_to_a_trap = self._left_to_a_trap, []
+        for process in filter(is_alive, orphans):
+            self.tell(process, signal.SIGTERM)
+
+    def anyone_left(self) -> bool:
+        return any(map(is_alive, self._told))
+
+    def kill(self) -> None:
+        signal_each(self._told, signal.SIGKILL)
+
+
+def ask_to_stop(pid: int, signum: int) -> Stopping:
+    stopping = Stopping()
+    with contextlib.suppress(psutil.Error, OSError):
+        if _proc_is_ours():
+            stopping.tell(psutil.Process(pid), signum)
+        else:
+            os.kill(pid, signum)
+    return stopping
+
+
+def descendants(pid: int) -> list[psutil.Process]:
+    with contextlib.suppress(psutil.Error):
+        if _proc_is_ours():
+            return psutil.Process(pid).children(recursive=True)
+    return []
+
+
+def marked(variable: str, mark: str) -> list[psutil.Process]:
+    """The processes that inherited this mark, however far they have strayed."""
+    found = []
+    for process in psutil.process_iter() if _proc_is_ours() else ():
+        with contextlib.suppress(psutil.Error, OSError):
+            if mark in process.environ().get(variable, "").split():
+                found.append(process)
+    return found
+
+
+def signal_each(processes: Iterable[psutil.Process], signum: int) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.send_signal(signum)
+
+
+def is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def _proc_is_ours() -> bool:
+    """In a PID namespace without a /proc of its own, the ids there name other processes."""
+    try:
+        return os.readlink("/proc/self") == str(os.getpid())
+    except OSError:
+        return True
+
+
+def _is_shell(process: psutil.Process) -> bool:
+    return os.path.basename(process.exe()) in _SHELLS
+
+
+def _in_background(process: psutil.Process) -> bool:
+    # POSIX has a shell ignore SIGQUIT in what it starts with `&`.
+    inherited = signal.getsignal(signal.SIGQUIT) is signal.SIG_IGN
+    return not inherited and _has(process.pid, "SigIgn", signal.SIGQUIT)
+
+
+def _filters_a_pipe(process: psutil.Process, shell: psutil.Process, signum: int) -> bool:
+    try:
+        own, shells = (os.stat(f"/proc/{each.pid}/fd/0") for each in (process, shell))
+    except OSError:
+        return False
+    is_piped = stat.S_ISFIFO(own.st_mode) and not os.path.samestat(own, shells)
+    return is_piped and not _has(process.pid, "SigCgt", signum) and not is_python(process)
+
+
+def is_python(process: psutil.Process) -> bool:
+    try:
+        return os.path.basename(process.exe()).lower().startswith("python")
+    except psutil.Error:
+        return False
+
+
+def _has(pid: int, signal_set: str, signum: int) -> bool:
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/status", errors="replace") as status:
+        for line in status:
+            if line.startswith(signal_set):
+                return bool(int(line.split()[1], 16) >> (signum - 1) & 1)
+    return False

@@ -1,0 +1,36 @@
+"""Reads text as people save it, and writes files that are never seen half done."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import os
+from pathlib import Path
+
+from sagemaker_runtime.errors import ClientError
+
+
+def read_text(path: Path) -> str:
+    """The file's text, less any byte order mark and with plain line ends."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise ClientError(f"cannot read {path}: {error.strerror}.") from None
+    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if utf16 else "utf-8")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ClientError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def write_atomically(path: Path, text: str) -> None:
+    draft = path.with_name(f".{path.name}.partial")
+    try:
+        draft.write_bytes(text.encode(errors="backslashreplace"))
+        os.replace(draft, path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        raise

@@ -1,0 +1,1 @@
+"""The `train` command: the pipeline that joins the other parts."""

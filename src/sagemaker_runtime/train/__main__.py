@@ -1,0 +1,3 @@
+from sagemaker_runtime.train.cli import main
+
+main()

@@ -1,0 +1,91 @@
+"""The command line, and the split into an init and a worker."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from typing import NoReturn
+
+from sagemaker_runtime import __version__
+from sagemaker_runtime.supervise import init
+
+_HELP = """\
+usage: train [--dry-run] [--version] [--help]
+
+Runs the SageMaker training job in /opt/ml, or in $SAGEMAKER_BASE_DIR.
+
+  --dry-run  print the plan, with secrets masked, and install and run nothing
+  --version  print the version
+  --help     print this text
+
+A setting is the hyperparameter sagemaker_runtime_<name> or the variable
+SAGEMAKER_RUNTIME_<NAME>. The names are args, requirements, installer, stop_grace,
+stall_timeout, start_timeout, peer_timeout, secrets, metrics and profile.
+
+To try a script outside a container, use `sagemaker-runtime run SCRIPT`."""
+_OPTIONS = ("--dry-run", "--version", "--help", "-h")
+_SHUTDOWN_AFTER_FAILURE = 2.0
+
+
+def main() -> NoReturn:
+    init.hold_signals()
+    options = sys.argv[2:] if sys.argv[1:2] == ["train"] else sys.argv[1:]
+    if any(option.startswith("-") for option in options):
+        init.release_signals()
+        sys.exit(_answer(options))
+
+    from sagemaker_runtime import log
+    from sagemaker_runtime.errors import ClientError
+    from sagemaker_runtime.job import config
+    from sagemaker_runtime.job.layout import Layout
+    from sagemaker_runtime.outcome import results
+    from sagemaker_runtime.train import aftermath
+
+    if options:
+        log.warning(f"ignoring the arguments {' '.join(options)!r}: a script gets hyperparameters.")
+    layout = Layout.current()
+    try:
+        config.require_job_folder(layout)
+    except ClientError as error:
+        sys.exit(f"ClientError: {error}")
+    results.clear(layout)
+    witness = aftermath.Witness(layout)
+    ending = init.fork(witness.grace, witness.report_init_killed)
+    if ending is not None:
+        os._exit(witness.settle(*ending))
+
+    from sagemaker_runtime.train import pipeline
+
+    _exit(pipeline.run(layout, on_ready=init.release_signals))
+
+
+def _answer(options: list[str]) -> int | str:
+    unknown = [option for option in options if option not in _OPTIONS]
+    if unknown:
+        from sagemaker_runtime.errors import did_you_mean
+
+        nearest = did_you_mean(unknown[0], _OPTIONS) or " See `train --help`."
+        print(f"train: unknown argument {unknown[0]!r}.{nearest}", file=sys.stderr)
+        return 2
+    if set(options) == {"--dry-run"}:
+        from sagemaker_runtime.train import dry_run
+
+        return dry_run.main()
+    print(f"sagemaker-runtime {__version__}" if "--version" in options else _HELP)
+    return 0
+
+
+def _exit(code: int) -> NoReturn:
+    if not os.environ.get("SAGEMAKER_TRAINING_MODULE"):
+        with contextlib.suppress(AttributeError, OSError):
+            sys.stdout.flush()
+        os._exit(code)  # No one else's code ran here, so the interpreter's shutdown is only cost.
+    if code:
+        import threading
+
+        # A thread that the failed framework left behind would hold the instance for ever.
+        deadline = threading.Timer(_SHUTDOWN_AFTER_FAILURE, os._exit, [code])
+        deadline.daemon = True
+        deadline.start()
+    sys.exit(code)

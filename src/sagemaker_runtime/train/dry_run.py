@@ -1,0 +1,64 @@
+"""`train --dry-run`: the plan that a real run would execute."""
+
+from __future__ import annotations
+
+import contextlib
+import tempfile
+from pathlib import Path
+from typing import Iterator
+
+from sagemaker_runtime import masking
+from sagemaker_runtime.errors import ClientError
+from sagemaker_runtime.job import config, definition, variables
+from sagemaker_runtime.job.definition import Job
+from sagemaker_runtime.job.layout import Layout
+from sagemaker_runtime.job.plan import Program
+from sagemaker_runtime.launch import script
+from sagemaker_runtime.source import entry, fetch, needs
+from sagemaker_runtime.train import steps, summary
+
+
+def main() -> int | str:
+    layout = Layout.current()
+    try:
+        config.require_job_folder(layout)
+        lines = list(_describe(definition.load(layout)))
+    except ClientError as error:
+        return masking.mask(f"ClientError: {error}")
+    print(masking.mask("\n".join(lines)).encode(errors="backslashreplace").decode())
+    return 0
+
+
+def _describe(job: Job) -> Iterator[str]:
+    yield from summary.describe(job)
+    if job.framework_module:
+        yield f"Would call {job.framework_module}, which decides the rest."
+        return
+    code = job.layout.code
+    name = entry.relative_name(job.program, code)
+    if fetch.is_remote(job.source):
+        yield "The source is not downloaded, so this plan assumes that it has no setup.py."
+        found = entry.guess(name)
+    else:
+        with _view_of_source(job, name) as folder:
+            found = entry.resolve(name, folder, job.source)
+            wanted = needs.find(folder, name, job.settings.requirements).arguments
+        yield f"Install, unless met: {masking.mask_command(wanted) or 'nothing'}"
+    env = {**variables.of_job(job), **variables.for_python(code)}
+    plan = script.plan(Program(found, job.arguments, env, code))
+    yield f"Command: {masking.mask_command(plan.argv)}"
+    yield f"Working folder: {plan.cwd}"
+    yield "Variables:"
+    yield from summary.environment_lines(plan.env)
+
+
+@contextlib.contextmanager
+def _view_of_source(job: Job, name: str) -> Iterator[Path]:
+    """A folder with the submitted files. The code folder stays as it is."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = fetch.local_path(job.source)
+        if not folder.is_dir():
+            folder = Path(scratch)
+            fetch.fetch(job.source, folder, job.region, steps.run_tool)
+        is_only_in_code = (job.layout.code / name).exists() and not (folder / name).exists()
+        yield job.layout.code if is_only_in_code else folder

@@ -1,0 +1,61 @@
+"""Fetch, install and launch: the steps that `train` and the toolkit's API both take."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from sagemaker_runtime.errors import CommandError, ExecuteUserScriptError
+from sagemaker_runtime.job.definition import Job
+from sagemaker_runtime.job.plan import EntryPoint, Finished, LaunchPlan, Program
+from sagemaker_runtime.job.settings import Settings
+from sagemaker_runtime.launch import script
+from sagemaker_runtime.source import entry, fetch, needs
+from sagemaker_runtime.source.needs import Needs
+from sagemaker_runtime.supervise import child, stops
+from sagemaker_runtime.train import summary
+
+_TOOL_GRACE = 1.0  # An installer or a download has nothing to save.
+
+
+def prepare(job: Job, source: str, name: str | None) -> EntryPoint:
+    """Fetch the source, find the entry point in it, and install what it needs."""
+    code = job.layout.code
+    name = entry.relative_name(name, code)
+    fetch.fetch(source, code, job.region, run_tool)
+    found = entry.make_runnable(entry.resolve(name, code, source), code)
+    install(needs.find(code, name, job.settings.requirements), code, job.settings)
+    return found
+
+
+def install(wanted: Needs, code: Path, settings: Settings) -> None:
+    if wanted.arguments:
+        from sagemaker_runtime.source import install
+
+        install.install(wanted, code, settings.installer, run_tool)
+
+
+def launch(job: Job, program: Program) -> Finished:
+    if len(job.cluster.hosts) > 1:
+        from sagemaker_runtime.train import names
+
+        names.wait_for(job.cluster.hosts, job.settings.start_timeout)
+    plan = script.plan(program)
+    summary.log_plan(plan)
+    settings = job.settings
+    return check(plan, child.run(plan, settings.stop_grace, settings.stall_timeout))
+
+
+def check(
+    plan: LaunchPlan, finished: Finished, error_class: type[CommandError] = ExecuteUserScriptError
+) -> Finished:
+    if finished.returncode or finished.silent_for is not None:
+        from sagemaker_runtime.outcome.diagnosis import diagnose
+
+        raise diagnose(plan, finished).as_error(error_class)
+    return finished
+
+
+def run_tool(plan: LaunchPlan, error_class: type[CommandError]) -> Finished:
+    finished = child.run(plan, _TOOL_GRACE)
+    stops.check()
+    return check(plan, finished, error_class)

@@ -1,0 +1,59 @@
+"""The few lines that come before the script's own."""
+
+from __future__ import annotations
+
+import os
+from typing import Mapping
+
+from sagemaker_runtime import __version__, log, masking
+from sagemaker_runtime.job import hyperparameters
+from sagemaker_runtime.job.definition import PROGRAM_KEY, Job
+from sagemaker_runtime.job.plan import LaunchPlan
+
+_LONGEST_LINE = 1000
+
+
+def describe(job: Job) -> list[str]:
+    cluster = job.cluster
+    named = f"job {job.name}" if job.name else "a job"
+    others = f", one of {len(cluster.hosts)} hosts" if len(cluster.hosts) > 1 else ""
+    neurons = f", {job.neuron_cores} Neuron cores" if job.neuron_cores else ""
+    return [
+        f"Version {__version__}, running {named} on {cluster.current_host}{others}",
+        f"Machine: {cluster.instance_type}, {job.cpus} CPUs, {job.gpus} GPUs{neurons}",
+        f"Source: {job.source}",
+        f"Channels: {', '.join(sorted(job.channels)) or 'none'}",
+        f"Hyperparameters: {hyperparameters.as_json(masking.mask_named(job.hyperparameters))}",
+    ]
+
+
+def log_job(job: Job) -> None:
+    for line in describe(job):
+        log.info(_shortened(line))
+    sent = job.reserved.get(PROGRAM_KEY)
+    if sent and str(sent) != job.program:
+        log.warning(
+            f"the variable SAGEMAKER_PROGRAM ({job.program}) wins over the hyperparameter "
+            f"{PROGRAM_KEY} ({sent})."
+        )
+
+
+def log_plan(plan: LaunchPlan) -> None:
+    if log.level <= log.DEBUG:
+        log.debug("\n".join(["Environment:", *environment_lines({**os.environ, **plan.env})]))
+    log.info(_shortened(f"Running: {masking.mask_command(plan.argv)}"))
+
+
+def environment_lines(env: Mapping[str, str]) -> list[str]:
+    shown = masking.mask_named(env)
+    for name, text in shown.items():
+        content = hyperparameters.decode(text) if text.startswith("{") else None
+        if isinstance(content, dict) and masking.mask_named(content) != content:
+            # A secret too short to find by its value is still known by its key.
+            shown[name] = hyperparameters.as_json(masking.mask_named(content))
+    return [f"  {name}={text}" for name, text in sorted(shown.items())]
+
+
+def _shortened(line: str) -> str:
+    line = masking.mask(line)
+    return line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}..."

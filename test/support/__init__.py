@@ -1,0 +1,1 @@
+"""What the tests share: real processes, job folders, packages and outside components."""
