@@ -6,18 +6,18 @@ import contextlib
 import dataclasses
 import fcntl
 import json
-import math
 import os
 import shutil
 import time
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Any, Iterator, Mapping
 
-from sagemaker_runtime import masking, textfiles
+from sagemaker_runtime import log, masking, textfiles
 from sagemaker_runtime.errors import ClientError
 from sagemaker_runtime.host.spec import JobSpec
 from sagemaker_runtime.job import config
+from sagemaker_runtime.observe import record
 
 FORMAT = 1
 MARKER = ".sagemaker-runtime"
@@ -104,8 +104,27 @@ class RunFolder:
             ended_at=_timestamp(ended),
             seconds=round(ended - started, 3),
         )
+        chosen = spec.settings(os.environ)
+        if chosen.metrics or chosen.profile:
+            result = self._with_observations(result, chosen.metrics)
         write_json(self.result, {"format": FORMAT, **vars(result)})
         remove_tree(self.work)
+        return result
+
+    def _with_observations(self, result: Result, definitions: Mapping[str, str]) -> Result:
+        """Write `metrics.jsonl` from the records in `output.tar.gz`, or else from the logs."""
+        from sagemaker_runtime.host import records
+
+        try:
+            with records.unpacked(self.output) as hosts:
+                if any((host / record.METRICS).exists() for host in hosts):
+                    values = records.recorded_values(hosts)
+                else:
+                    values = records.logged_values(self.logs, definitions)
+                last = records.write_values(values, self.metrics)
+                result = dataclasses.replace(result, metrics=last)
+        except (ClientError, OSError) as error:
+            log.warning(f"cannot collect the metrics of {result.name}: {error}")
         return result
 
     def read_result(self) -> Result:
@@ -117,16 +136,8 @@ class RunFolder:
 
 
 def write_json(path: Path, content: object) -> None:
-    textfiles.write_atomically(path, json.dumps(_finite(content), indent=2, allow_nan=False) + "\n")
-
-
-def _finite(value: object) -> object:
-    """JSON has no NaN and no infinity, so they are stored as text that `float` reads."""
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, (list, tuple)):
-        return [_finite(item) for item in value]
-    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
+    text = json.dumps(record.finite(content), indent=2, allow_nan=False)
+    textfiles.write_atomically(path, text + "\n")
 
 
 def _timestamp(seconds: float) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, Callable, Mapping, NamedTuple
 
 from sagemaker_runtime.errors import ClientError, did_you_mean
@@ -92,7 +93,21 @@ def _requirements(value: object) -> tuple[str, ...]:
 def _metrics(value: object) -> dict[str, str]:
     if not isinstance(value, dict) or not all(isinstance(regex, str) for regex in value.values()):
         raise ValueError('a JSON object of name to regex, such as {"loss": "loss=([0-9.]+)"}.')
+    for name, regex in value.items():
+        _check_regex(name, regex)
     return value
+
+
+def _check_regex(name: str, regex: str) -> None:
+    try:
+        groups = re.compile(regex).groups
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ClientError(f"metric {name}: '{regex}' is not a valid regex: {error}.") from None
+    if not groups:
+        raise ClientError(
+            f"metric {name}: the regex '{regex}' has no group. "
+            "Put parentheses around the value, as in 'loss=([0-9.]+)'."
+        )
 
 
 def _switch(value: object) -> bool:

@@ -24,11 +24,16 @@ def run(layout: Layout, on_ready: Callable[[], object] = lambda: None) -> int:
     """
     with stops.handled():
         on_ready()
+        observation = None
         try:
             with stops.interrupting():
                 job = definition.load(layout)
                 log.level = job.log_level
                 summary.log_job(job)
+                if job.settings.metrics or job.settings.profile:
+                    from sagemaker_runtime.train.observation import Observation
+
+                    observation = Observation(job)
                 _train(job)
             outcome = Outcome(0)
         except BaseException as error:
@@ -37,6 +42,8 @@ def run(layout: Layout, on_ready: Callable[[], object] = lambda: None) -> int:
             outcome = exceptions.outcome_of(error, layout.code)
         else:
             _warn_of_empty_model(job)
+        if observation:
+            observation.finish(outcome)
         return results.report(layout, outcome)
 
 
@@ -44,6 +51,7 @@ def _train(job: Job) -> None:
     if job.framework_module:
         from sagemaker_runtime.train import framework
 
+        steps.begin("train")
         framework.call(job.framework_module)
         return
     entry = steps.prepare(job, job.source, job.program)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Callable
 
 from sagemaker_runtime.errors import CommandError, ExecuteUserScriptError
 from sagemaker_runtime.job.definition import Job
@@ -16,11 +17,19 @@ from sagemaker_runtime.train import summary
 
 _TOOL_GRACE = 1.0  # An installer or a download has nothing to save.
 
+phase_listeners: list[Callable[[str], None]] = []
+
+
+def begin(phase: str) -> None:
+    for listener in phase_listeners:
+        listener(phase)
+
 
 def prepare(job: Job, source: str, name: str | None) -> EntryPoint:
     """Fetch the source, find the entry point in it, and install what it needs."""
     code = job.layout.code
     name = entry.relative_name(name, code)
+    begin("fetch")
     fetch.fetch(source, code, job.region, run_tool)
     found = entry.make_runnable(entry.resolve(name, code, source), code)
     install(needs.find(code, name, job.settings.requirements), code, job.settings)
@@ -31,6 +40,7 @@ def install(wanted: Needs, code: Path, settings: Settings) -> None:
     if wanted.arguments:
         from sagemaker_runtime.source import install
 
+        begin("install")
         install.install(wanted, code, settings.installer, run_tool)
 
 
@@ -38,9 +48,11 @@ def launch(job: Job, program: Program) -> Finished:
     if len(job.cluster.hosts) > 1:
         from sagemaker_runtime.train import names
 
+        begin("wait")
         names.wait_for(job.cluster.hosts, job.settings.start_timeout)
     plan = script.plan(program)
     summary.log_plan(plan)
+    begin("train")
     settings = job.settings
     return check(plan, child.run(plan, settings.stop_grace, settings.stall_timeout))
 

@@ -1,0 +1,67 @@
+"""Finds the hosts' records in a job's output, and merges their metric values."""
+
+from __future__ import annotations
+
+import contextlib
+import heapq
+import shutil
+import tarfile
+import tempfile
+import zlib
+from pathlib import Path, PurePosixPath
+from typing import Any, Iterable, Iterator, Mapping
+
+from sagemaker_runtime.errors import ClientError
+from sagemaker_runtime.observe import record
+from sagemaker_runtime.observe.metrics import LogFollower
+from sagemaker_runtime.observe.record import Row
+
+
+@contextlib.contextmanager
+def unpacked(archive: Path) -> Iterator[list[Path]]:
+    """The hosts' folders in an `output.tar.gz`, if there is one. Nothing else is unpacked."""
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            if archive.exists():
+                _unpack(archive, Path(scratch))
+        except (tarfile.TarError, EOFError, zlib.error) as error:
+            raise ClientError(
+                f"{archive} is not a whole tarball ({error}). Download it again."
+            ) from None
+        yield sorted(Path(scratch).iterdir())
+
+
+def _unpack(archive: Path, into: Path) -> None:
+    with tarfile.open(archive) as members:
+        for member in members:
+            folder, host, name = ("", "", "", *PurePosixPath(member.name).parts)[-3:]
+            is_ours = folder == record.FOLDER and name in record.FILES and member.isfile()
+            content = members.extractfile(member) if is_ours else None
+            if content:
+                path = into / record.folder_name(host) / name
+                path.parent.mkdir(exist_ok=True)
+                with open(path, "wb") as file:
+                    shutil.copyfileobj(content, file)
+
+
+def recorded_values(hosts: Iterable[Path]) -> Iterator[Row]:
+    """All hosts' values, in the order of time."""
+    rows = (record.read_rows(host / record.METRICS) for host in hosts)
+    return heapq.merge(*rows, key=lambda row: row["time"])
+
+
+def logged_values(logs: Path, definitions: Mapping[str, str]) -> Iterator[Row]:
+    """For a job that left no record, as under another `train`. A log does not tell the time."""
+    for path in sorted(logs.glob("*.log"), reverse=True):  # The leader has the last word.
+        for value in LogFollower(path, definitions).read(is_complete=True):
+            yield record.value_row(value, None, path.stem)
+
+
+def write_values(rows: Iterable[Row], path: Path) -> dict[str, Any]:
+    """Write a `metrics.jsonl`, and return each metric's last value."""
+    last = {}
+    with open(path, "wb") as file:
+        for row in rows:
+            last[row["name"]] = row["value"]
+            file.write(record.as_lines([row]))
+    return last

@@ -1,0 +1,1 @@
+"""Reads what a job recorded, and shows it as one HTML page."""

@@ -1,0 +1,218 @@
+"""What `train` records of a host, and how it is read back. docs/observing.md gives the format."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import json
+import math
+import os
+import re
+from pathlib import Path
+from typing import Any, Dict, Iterable, Iterator, NamedTuple
+
+from sagemaker_runtime import log
+from sagemaker_runtime.errors import ClientError
+from sagemaker_runtime.observe.metrics import Misread, Value
+from sagemaker_runtime.observe.series import Series
+
+FORMAT = 1
+FOLDER = "sagemaker-runtime"
+"""Lies in `output/data`, which SageMaker uploads, and has one folder a host."""
+EVENTS, METRICS, PROFILE = FILES = ("events.jsonl", "metrics.jsonl", "profile.jsonl")
+
+Row = Dict[str, Any]
+
+_BATCH = 1 << 20
+_COPY = 1 << 16
+
+
+class Phase(NamedTuple):
+    name: str
+    start: float
+    end: float
+
+
+class Curve(NamedTuple):
+    """Says whose values of a metric a series holds."""
+
+    name: str
+    host: str
+    rank: int | None
+
+
+class Record:
+    """A host's record in bounded memory. It fills alike from a live job and from the files."""
+
+    def __init__(self, host: str) -> None:
+        self.host = host
+        self.start: Row = {}
+        self.end: Row = {}
+        self.limits: dict[str, float] = {}
+        self.misread: list[Misread] = []
+        self.metrics: dict[Curve, Series] = collections.defaultdict(Series)
+        self.resources: dict[str, Series] = collections.defaultdict(Series)
+        self._marks: list[tuple[str, float]] = []
+        self._latest = 0.0
+
+    def add_event(self, event: Row) -> None:
+        kind, time = event["event"], float(event["time"])
+        if kind == "start":
+            self.start = event
+            self._marks.append(("setup", time))
+        elif kind == "phase":
+            self._marks.append((str(event["name"]), time))
+        elif kind == "limits":
+            self.limits = {key: float(limit) for key, limit in event["limits"].items()}
+        elif kind == "misread":
+            self.misread.append(Misread(event["name"], event["kind"], event["text"]))
+        elif kind == "end":
+            self.end = event
+        self._latest = max(self._latest, time)
+
+    def add_values(self, rows: list[Row]) -> None:
+        add_to_curves(self.metrics, rows)
+        self._latest = max(self._latest, rows[-1]["time"] if rows else 0)
+
+    def add_samples(self, rows: list[Row]) -> None:
+        for key in dict.fromkeys(key for keys in set(map(tuple, rows)) for key in keys):
+            if key != "time":
+                having = [row for row in rows if key in row]
+                times, values = [row["time"] for row in having], [row[key] for row in having]
+                self.resources[key].extend(times, values)
+        self._latest = max(self._latest, rows[-1]["time"] if rows else 0)
+
+    @property
+    def phases(self) -> list[Phase]:
+        ends = [*(time for _, time in self._marks[1:]), self._latest]
+        phases = [Phase(name, start, end) for (name, start), end in zip(self._marks, ends)]
+        # A framework that goes on to fetch a script was only setting up.
+        earlier = [p._replace(name="setup") if p.name == "train" else p for p in phases[:-1]]
+        return earlier + phases[-1:]
+
+    @property
+    def training(self) -> Phase | None:
+        return next((phase for phase in self.phases if phase.name == "train"), None)
+
+
+def add_to_curves(curves: dict[Curve, Series], rows: list[Row]) -> None:
+    """A value that has no time is placed by its number."""
+    grouped = collections.defaultdict(list)
+    for row in rows:
+        grouped[row["name"], row["host"], row.get("rank")].append(row)
+    for key, group in grouped.items():
+        series = curves.setdefault(Curve(*key), Series())
+        times = [row["time"] or number for number, row in enumerate(group, series.count + 1)]
+        series.extend(times, [float(row["value"]) for row in group])
+
+
+def value_row(value: Value, time: float | None, host: str) -> Row:
+    row = {"name": value.name, "value": finite(value.value), "time": time, "host": host}
+    return row if value.rank is None else {**row, "rank": value.rank}
+
+
+def finite(value: object) -> object:
+    """JSON has no NaN and no infinity, so they are stored as text that `float` reads."""
+    if isinstance(value, dict):
+        return {key: finite(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [finite(item) for item in value]
+    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def folder_name(host: str) -> str:
+    return re.sub(r"[^\w.-]|^\.", "_", host) or "_"
+
+
+def load(folder: Path) -> Record:
+    record = Record(folder.name)
+    try:
+        for event in read_rows(folder / EVENTS):
+            if event.get("format", FORMAT) != FORMAT:
+                raise ClientError(
+                    f"the record of {folder.name} has format {event['format']!r}, and this "
+                    f"version reads format {FORMAT}. Upgrade sagemaker-runtime."
+                )
+            record.add_event(event)
+        for rows in read_batches(folder / METRICS):
+            record.add_values(rows)
+        for rows in read_batches(folder / PROFILE):
+            record.add_samples(rows)
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise ClientError(
+            f"the record of {folder.name} is not as train wrote it ({error!r})."
+        ) from None
+    return record
+
+
+def read_rows(path: Path) -> Iterator[Row]:
+    for rows in read_batches(path):
+        yield from rows
+
+
+def read_batches(path: Path) -> Iterator[list[Row]]:
+    """A missing file is empty. A line that a kill or a full disk cut short is left out."""
+    with contextlib.suppress(FileNotFoundError):
+        file = open(path, encoding="utf-8-sig", errors="replace")  # noqa: SIM115
+        with file:
+            while lines := file.readlines(_BATCH):
+                try:
+                    rows = json.loads(f"[{','.join(lines)}]")  # Thrice as fast as line by line.
+                except ValueError:
+                    rows = list(_whole_rows(lines))
+                yield [row for row in rows if isinstance(row, dict)]
+
+
+def _whole_rows(lines: list[str]) -> Iterator[object]:
+    for line in lines:
+        with contextlib.suppress(ValueError):
+            yield json.loads(line)
+
+
+def as_lines(rows: Iterable[Row]) -> bytes:
+    return "".join(f"{json.dumps(row)}\n" for row in rows).encode()
+
+
+class Appender:
+    """A file whose rows are written as they come, so that a killed job keeps them."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._fd: int | None = None
+        self._has_warned = False
+        with self._forgiving():
+            self._fd = self._create()
+
+    def append(self, rows: Iterable[Row]) -> None:
+        if self._fd is not None:
+            with self._forgiving():
+                os.write(self._restored(self._fd), as_lines(rows))
+
+    def close(self) -> None:
+        if self._fd is not None:
+            with self._forgiving():
+                os.close(self._restored(self._fd))
+            self._fd = None
+
+    def _create(self) -> int:
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        return os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o666)
+
+    def _restored(self, fd: int) -> int:
+        """Scripts empty their output folder. What they deleted is still open here."""
+        if os.fstat(fd).st_nlink:
+            return fd
+        self._fd = self._create()
+        for offset in range(0, os.fstat(fd).st_size, _COPY):
+            os.write(self._fd, os.pread(fd, _COPY, offset))
+        os.close(fd)
+        return self._fd
+
+    @contextlib.contextmanager
+    def _forgiving(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if not self._has_warned:
+                log.warning(f"cannot write {self._path}: {error.strerror}. The job goes on.")
+            self._has_warned = True

@@ -1,0 +1,84 @@
+"""A quantity over time, in bounded memory however long the job runs."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple, Sequence
+
+_MOST_BUCKETS = 1024
+
+
+class Bucket(NamedTuple):
+    """Consecutive values. While a series is short, each value has a bucket of its own."""
+
+    time: float
+    size: int
+    low: float
+    mean: float
+    high: float
+
+
+class Series:
+    """When the buckets run out, neighbours merge. Their extremes are kept, so no spike is lost."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.last = math.nan
+        self.first_not_finite: tuple[float, float] | None = None
+        """Its time and its value. Such values are in no bucket."""
+        self.not_finite_count = 0
+        self._buckets: list[Bucket] = []
+        self._size = 1
+
+    @property
+    def buckets(self) -> Sequence[Bucket]:
+        return self._buckets
+
+    def extend(self, times: Sequence[float], values: Sequence[float]) -> None:
+        if not values:
+            return
+        self.count += len(values)
+        self.last = values[-1]
+        if not math.isfinite(sum(values)):
+            times, values = self._set_aside_not_finite(times, values)
+        at = 0
+        while at < len(values):
+            is_open = bool(self._buckets) and self._buckets[-1].size < self._size
+            end = at + self._size - (self._buckets[-1].size if is_open else 0)
+            bucket = _bucket(times[at:end], values[at:end])
+            self._buckets.append(merged([self._buckets.pop(), bucket]) if is_open else bucket)
+            at = end
+            if len(self._buckets) > _MOST_BUCKETS:
+                self._buckets = coarser(self._buckets, 2)
+                self._size *= 2
+
+    def _set_aside_not_finite(
+        self, times: Sequence[float], values: Sequence[float]
+    ) -> tuple[list[float], list[float]]:
+        kept_times, kept_values = [], []
+        for time, value in zip(times, values):
+            if math.isfinite(value):
+                kept_times.append(time)
+                kept_values.append(value)
+            else:
+                self.first_not_finite = self.first_not_finite or (time, value)
+                self.not_finite_count += 1
+        return kept_times, kept_values
+
+
+def _bucket(times: Sequence[float], values: Sequence[float]) -> Bucket:
+    size, low, high = len(values), min(values), max(values)
+    mean = min(max(sum(values) / size, low), high)  # The sum may have overflowed.
+    return Bucket(sum(times) / size, size, low, mean, high)
+
+
+def merged(buckets: Sequence[Bucket]) -> Bucket:
+    times, sizes, lows, means, highs = zip(*buckets)
+    size = sum(sizes)
+    time = sum(each * (weight / size) for each, weight in zip(times, sizes))
+    mean = sum(each * (weight / size) for each, weight in zip(means, sizes))
+    return Bucket(time, size, min(lows), min(max(mean, min(lows)), max(highs)), max(highs))
+
+
+def coarser(buckets: Sequence[Bucket], factor: int) -> list[Bucket]:
+    return [merged(buckets[at : at + factor]) for at in range(0, len(buckets), factor)]

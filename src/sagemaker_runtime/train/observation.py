@@ -1,0 +1,81 @@
+"""Joins the observers to a job. Only a job with metrics or a profile imports this."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import sys
+from typing import Any, Callable, Iterator
+
+from sagemaker_runtime import masking
+from sagemaker_runtime.job.definition import Job
+from sagemaker_runtime.observe.recorder import Recorder, never_failing
+from sagemaker_runtime.outcome import results
+from sagemaker_runtime.outcome.results import Outcome
+from sagemaker_runtime.supervise import relay, stops
+from sagemaker_runtime.train import steps
+
+_LONGEST_REASON = 4096
+
+
+class Observation:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._recorder = recorder = Recorder(job)
+        self._listening = contextlib.ExitStack()
+        steps.phase_listeners.append(self._note_phase)
+        self._listening.callback(steps.phase_listeners.remove, self._note_phase)
+        if job.settings.metrics:
+            self._listening.enter_context(relay.tapped(recorder.hear))
+        if job.settings.metrics and job.framework_module:
+            for name in ("stdout", "stderr"):
+                self._listening.enter_context(_own_stream_tapped(name, recorder.hear))
+
+    def finish(self, outcome: Outcome) -> None:
+        with never_failing("finishing the record"):
+            self._listening.close()
+            status = "Failed" if outcome.exit_code else "Completed"
+            self._recorder.close(
+                status="Stopped" if stops.received() else status,
+                exit_code=outcome.exit_code,
+                failure_reason=self._reason(outcome),
+            )
+
+    def _note_phase(self, name: str) -> None:
+        self._recorder.note("phase", name=name)
+
+    def _reason(self, outcome: Outcome) -> str | None:
+        if not outcome.exit_code:
+            return None
+        reason = outcome.reason
+        if results.has_failure(self._job.layout):  # The script's own words win.
+            with contextlib.suppress(OSError), open(self._job.layout.failure, "rb") as file:
+                reason = file.read(2 * _LONGEST_REASON).decode(errors="replace")
+        return masking.mask(reason)[:_LONGEST_REASON]
+
+
+@contextlib.contextmanager
+def _own_stream_tapped(name: str, hear: Callable[[object, bytes], None]) -> Iterator[None]:
+    """Hear what a framework function prints in this very process.
+
+    The stream stays the same object on the same descriptor. A pipe in between would also hear
+    native code, but would lose the last words of a crash.
+    """
+    buffer: Any = getattr(getattr(sys, name), "buffer", None)
+    if not isinstance(buffer, io.IOBase):
+        yield
+        return
+    write = buffer.write
+
+    def write_and_hear(data: bytes) -> Any:
+        written = write(data)
+        hear(name, bytes(data)[:written])
+        return written
+
+    vars(buffer)["write"] = write_and_hear
+    try:
+        yield
+        with contextlib.suppress(OSError, ValueError):
+            getattr(sys, name).flush()
+    finally:
+        del vars(buffer)["write"]
