@@ -50,7 +50,7 @@ class Record:
         self.end: Row = {}
         self.limits: dict[str, float] = {}
         self.misread: list[Misread] = []
-        self.metrics: dict[Curve, Series] = collections.defaultdict(Series)
+        self.metrics: dict[Curve, Series] = {}
         self.resources: dict[str, Series] = collections.defaultdict(Series)
         self._marks: list[tuple[str, float]] = []
         self._latest = 0.0
@@ -93,6 +93,14 @@ class Record:
     @property
     def training(self) -> Phase | None:
         return next((phase for phase in self.phases if phase.name == "train"), None)
+
+
+def read_curves(path: Path) -> dict[Curve, Series]:
+    """The series in a `metrics.jsonl`."""
+    curves: dict[Curve, Series] = {}
+    for rows in read_batches(path):
+        add_to_curves(curves, rows)
+    return curves
 
 
 def add_to_curves(curves: dict[Curve, Series], rows: list[Row]) -> None:

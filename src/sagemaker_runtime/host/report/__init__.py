@@ -1,1 +1,1 @@
-"""Reads what a job recorded, and shows it as one HTML page."""
+"""Reports, each one HTML file. `page` and `chart` are the pieces that all of them share."""
