@@ -47,6 +47,10 @@ class Channel:
     file_system: FileSystem | None = None
     """Where SageMaker finds this channel. Other backends use `source`, which may then be empty."""
 
+    @property
+    def is_on_s3(self) -> bool:
+        return self.source.startswith("s3://")
+
 
 @dataclass(frozen=True)
 class JobSpec:
@@ -69,6 +73,8 @@ class JobSpec:
     max_run: float | None = None
     image: str | None = None
     cloud: Cloud = Cloud()
+    launch: Mapping[str, Any] = field(default_factory=dict)
+    """What only Slurm needs to know, unchecked. From a job file, it is a `yamlfile.Section`."""
     private_files: tuple[Path, ...] = ()
     """Files to keep out of the packed source, such as an env file."""
 

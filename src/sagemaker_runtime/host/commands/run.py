@@ -7,6 +7,7 @@ import os
 
 from sagemaker_runtime import console
 from sagemaker_runtime.host import backends, options
+from sagemaker_runtime.host.options import shown
 from sagemaker_runtime.host.runfolder import Result, RunFolder
 from sagemaker_runtime.supervise import stops
 
@@ -18,14 +19,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(given: argparse.Namespace) -> int:
-    spec = options.job_spec(given)
-    backend = backends.create(given.backend or "local", show_output=True)
+    request = options.request(given)
+    spec, backend = request.spec, backends.create(request.backend, show_output=True)
+    if request.dry_run:
+        _print(backend.plan(spec))
+        return 0
     with stops.handled():
         with stops.interrupting():
             backend.start([spec])
-        while not (ended := backend.poll(_TICK)):
+        ended = backend.poll(0)
+        if request.no_wait and not ended:
+            _print(
+                f"Submitted. To wait for it and collect it:\n{options.continuing_command(spec.out)}"
+            )
+            return 0
+        while not ended:
             if stops.received():
                 backend.stop(spec)
+            ended = backend.poll(_TICK)
         signum = stops.received()
     ((_, result),) = ended
     _print_result(result, RunFolder(spec.out))
@@ -41,10 +52,8 @@ def _print_result(result: Result, folder: RunFolder) -> None:
     if folder.model.exists():
         lines.append(f"Model:  {shown(folder.model)}")
     lines.append(f"Logs:   {shown(folder.logs)}")
-    console.STREAMS[console.STDOUT].write_line(os.fsencode("\n".join(lines)))
+    _print("\n".join(lines))
 
 
-def shown(path: os.PathLike[str]) -> str:
-    """Relative where that is shorter."""
-    relative = os.path.relpath(path)
-    return os.fspath(path) if relative.startswith("..") else relative
+def _print(text: str) -> None:
+    console.STREAMS[console.STDOUT].write_line(os.fsencode(text))

@@ -1,0 +1,145 @@
+"""`--params-from`: hyperparameters from JSON, YAML, or the command in a shell script."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any, Callable
+
+from sagemaker_runtime import log, textfiles
+from sagemaker_runtime.errors import ClientError
+from sagemaker_runtime.host import shellwords, yamlfile
+from sagemaker_runtime.host.shellwords import Word
+from sagemaker_runtime.job import config, hyperparameters
+
+_OPTION = re.compile(r"(?:--([^\s=-][^\s=]*)|-([A-Za-z]))(?:=(.*))?", re.DOTALL)
+_NOT_TRAINING = (
+    "pip",
+    "pip3",
+    "venv",
+    "echo",
+    "printf",
+    "cp",
+    "mv",
+    "cat",
+    "chmod",
+    "wget",
+    "curl",
+)
+
+
+def read(path: Path, entry_point: str) -> dict[str, Any]:
+    if path.suffix.lower() in yamlfile.SUFFIXES:
+        return dict(yamlfile.read(path))
+    text = textfiles.read_text(path)
+    if path.suffix.lower() == ".json" or text.lstrip().startswith("{"):
+        return _from_json(path, text)
+    return from_script(text, path, entry_point)
+
+
+def _from_json(path: Path, text: str) -> dict[str, Any]:
+    def refuse_repeats(pairs: list[tuple[str, Any]]) -> None:
+        keys = [key for key, _ in pairs]
+        for key in (key for key in keys if keys.count(key) > 1):
+            last = text.rfind(json.dumps(key, ensure_ascii=False))
+            line = text.count("\n", 0, max(last, 0)) + 1
+            raise ClientError(f"{path}, line {line}: the key {key!r} is repeated. Keep one.")
+
+    content = config.read_object(path)
+    json.loads(text, object_pairs_hook=refuse_repeats)
+    return content
+
+
+def from_script(script: str, origin: object, entry_point: str) -> dict[str, Any]:
+    """The options that the script passes to the training program."""
+    options: list[tuple[str, Word, list[str]]] = []
+    takes_values = False
+    for word in _arguments(shellwords.split(script, origin), origin, entry_point):
+        if word.needs_shell:
+            line, part = word.needs_shell
+            raise ClientError(
+                f"{origin}, line {line}: only a shell can resolve {part}, and this file is read, "
+                "not run. Write the value itself, or put text in single quotes."
+            )
+        option = _OPTION.fullmatch(word.text)
+        is_quoted_value = takes_values and word.starts_quoted and not options[-1][1].starts_quoted
+        if option and not (is_quoted_value and not options[-1][2]):
+            takes_values = option[3] is None
+            options.append((option[1] or option[2], word, [] if takes_values else [option[3]]))
+        elif takes_values and (word.starts_quoted or not re.match(r"-[^0-9.]", word.text)):
+            options[-1][2].append(word.text)
+        else:
+            raise ClientError(
+                f"{origin}, line {word.line}: {word.text!r} is not --key=value, --key value or "
+                "--flag. Give it a name, or put it in quotes with the value that it belongs to."
+            )
+    found: dict[str, Any] = {}
+    for key, word, texts in options:
+        values = [_as_written(text) for text in texts]
+        value = True if not values else values[0] if len(values) == 1 else values
+        if found.get(key, value) != value:
+            log.warning(f"{origin}, line {word.line}: --{key} is repeated. The last value counts.")
+        found[key] = value
+    return found
+
+
+def _as_written(text: str) -> object:
+    """A number where it prints the same, and otherwise text, so the script gets this very word."""
+    value = hyperparameters.decode(text)
+    return value if isinstance(value, (int, float)) and str(value) == text else text
+
+
+def _arguments(commands: list[list[Word]], origin: object, entry_point: str) -> list[Word]:
+    """What follows the program's name. A launcher's own options stand before it."""
+    name = os.path.basename(entry_point)
+    commands = _rejoined(commands, origin)
+    commands = [each for each in commands if not any(map(_is_housekeeping, _heads(each)))]
+    ways_to_find_them: list[Callable[[list[str], int], bool]] = [
+        lambda words, n: n > 0 and os.path.basename(words[n - 1]) == name,
+        lambda words, n: n > 0 and re.fullmatch(r"[^-].*\.py", words[n - 1]) is not None,
+        lambda words, n: n > 1 and words[n - 2] == "-m",
+        lambda words, n: words[n].startswith("--"),
+    ]
+    for start_here in ways_to_find_them:
+        tails = []
+        for command in commands:
+            words = [word.text for word in command]
+            tails += [command[n:] for n in range(len(words)) if start_here(words, n)][:1]
+        if len(tails) > 1:
+            raise ClientError(
+                f"{origin}, lines {tails[0][0].line} and {tails[1][0].line}: two commands have "
+                "options, and a job is one command. Keep one of them in this file."
+            )
+        if tails:
+            return tails[0]
+    raise ClientError(
+        f"{origin} has no --key=value options. A file of another kind must end in .json or .yaml."
+    )
+
+
+def _heads(command: list[Word]) -> list[str]:
+    """The words that say which program this is, as in `python -m pip`."""
+    words = [word.text for word in command[:3]]
+    return words if words[1:2] == ["-m"] else words[:1]
+
+
+def _is_housekeeping(word: str) -> bool:
+    return os.path.basename(word) in _NOT_TRAINING
+
+
+def _rejoined(commands: list[list[Word]], origin: object) -> list[list[Word]]:
+    """A lost backslash, a blank line or a comment cuts a command in two, and is never meant to."""
+    whole: list[list[Word]] = []
+    for command in commands:
+        if not whole or not command[0].text.startswith("--"):
+            whole.append(command)
+            continue
+        if not whole[-1][0].text.startswith("--"):
+            log.warning(
+                f"{origin}, line {command[0].line}: a shell would have ended the command before "
+                "this line. Its options are read all the same."
+            )
+        whole[-1] += command
+    return whole

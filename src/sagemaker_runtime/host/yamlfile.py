@@ -1,0 +1,273 @@
+"""Reads and writes YAML without its traps, and remembers the line of every key.
+
+Only `true` and `false` are booleans and only decimal numbers are numbers, so `no`, `007`, `12:30`
+and `2024-01-31` stay text. `1e-5` is a number, and `3.10` keeps its spelling.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from pathlib import Path
+from typing import Any, Collection, Dict
+
+import yaml
+
+from sagemaker_runtime import textfiles
+from sagemaker_runtime.errors import ClientError, did_you_mean
+from sagemaker_runtime.job import hyperparameters
+
+SUFFIXES = (".yaml", ".yml")
+
+_STANDARD = "tag:yaml.org,2002:"
+_UNQUOTED = "unquoted"
+_MOST_VALUES = 1_000_000  # A few nested aliases can stand for billions.
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,999}")
+_FLOAT = re.compile(r"(?=.*[.eE])([-+]?)([0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE]([-+]?)([0-9]+))?")
+_WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
+_WORDS_FOR_NUMBERS = {".inf": math.inf, "+.inf": math.inf, "-.inf": -math.inf, ".nan": math.nan}
+
+
+class Unquoted(str):
+    """Text such as `no`, which other readers take for something else. `dump` leaves it bare."""
+
+
+class Section(Dict[str, Any]):
+    """A mapping that knows where it was written. Each getter gives None for an absent key."""
+
+    def __init__(self, file: Path, line: int = 1) -> None:
+        super().__init__()
+        self.file, self.line = file, line
+        self.lines: dict[str, int] = {}
+
+    def place(self, key: str | None = None) -> str:
+        return f"{self.file}, line {self.lines.get(key or '', self.line)}"
+
+    def error(self, key: str | None, message: str) -> ClientError:
+        return ClientError(f"{self.place(key)}: {message}")
+
+    def wrong(self, key: str, expected: str) -> ClientError:
+        return self.error(key, f"{key} is {self[key]!r}, but it must be {expected}")
+
+    def allow(self, *known: str) -> Section:
+        for key in self:
+            if key not in known:
+                advice = did_you_mean(key.lower(), known) or f" The keys are {', '.join(known)}."
+                raise self.error(key, f"unknown key {key!r}.{advice}")
+        return self
+
+    def require(self, *keys: str) -> Section:
+        for key in keys:
+            if self.get(key) is None:
+                raise self.error(key, f"{key} is missing. Add a line `{key}: ...`.")
+        return self
+
+    def section(self, key: str) -> Section:
+        """Empty if the key is absent."""
+        value = self.get(key)
+        if value is None:
+            return Section(self.file, self.lines.get(key, self.line))
+        if not isinstance(value, Section):
+            raise self.error(key, f"{key} must hold indented `name: value` lines.")
+        return value
+
+    def text(self, key: str) -> str | None:
+        value = self.get(key)
+        if isinstance(value, (dict, list)):
+            raise self.error(key, f"{key} must be one value. If this is text, put it in quotes.")
+        return None if value is None else _as_text(value)
+
+    def texts(self, key: str) -> tuple[str, ...]:
+        """A list, or one value by itself."""
+        value = self.get(key)
+        items = value if isinstance(value, list) else [] if value is None else [value]
+        if any(item is None or isinstance(item, (dict, list)) for item in items):
+            raise self.wrong(key, "a name or a list of names.")
+        return tuple(map(_as_text, items))
+
+    def choice(self, key: str, choices: Collection[str]) -> str | None:
+        text = self.text(key)
+        if text is None:
+            return None
+        for choice in choices:
+            if choice.lower() == text.lower():
+                return choice
+        raise self.wrong(key, f"one of {', '.join(choices)}.{did_you_mean(text, choices)}")
+
+    def count(self, key: str, least: int = 1) -> int | None:
+        value = hyperparameters.decode(self.get(key))
+        if value is not None and (type(value) is not int or value < least):
+            raise self.wrong(key, f"a whole number from {least} up.")
+        return value
+
+    def seconds(self, key: str) -> float | None:
+        value = hyperparameters.decode(self.get(key))
+        if value is None:
+            return None
+        is_number = isinstance(value, (int, float)) and not isinstance(value, bool)
+        if not is_number or not 0 < value < math.inf:
+            raise self.wrong(key, "a number of seconds, such as 3600.")
+        return float(value)
+
+    def switch(self, key: str) -> bool | None:
+        text = self.text(key)
+        if text is None:
+            return None
+        if text.lower() not in ("true", "yes", "on", "false", "no", "off"):
+            raise self.wrong(key, "true or false.")
+        return text.lower() in ("true", "yes", "on")
+
+    def path(self, key: str) -> Path | None:
+        """Absolute. In the file it is relative to the file."""
+        text = self.text(key)
+        return Path(locate(text, self.file.parent)) if text else None
+
+
+def locate(text: str, base: Path) -> str:
+    """An `s3://` URI as it is, and any other location as an absolute path."""
+    if text.startswith("s3://"):
+        return text
+    return os.path.abspath(base / os.path.expanduser(re.sub(r"^file://", "", text)))
+
+
+def _as_text(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def read(path: Path) -> Section:
+    """The file's one mapping. The values are Sections, lists, text, numbers, booleans and None."""
+    text = textfiles.read_text(path)
+    try:
+        documents = [node for node in yaml.compose_all(text, _Composer) if node.value != ""]
+        if len(documents) > 1:
+            raise _error_at(path, documents[1], "a second YAML document starts. Keep one.")
+        content = _Builder(path).value(documents[0]) if documents else Section(path)
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(path, error) from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise ClientError(f"{path}, line {line}: remove the control character here.") from None
+    except RecursionError:
+        raise ClientError(f"{path} is nested too deeply, or an alias holds itself.") from None
+    if not isinstance(content, Section):
+        raise _error_at(path, documents[0], "the file must hold `key: value` lines.")
+    return content
+
+
+def _syntax_error(path: Path, error: yaml.MarkedYAMLError) -> ClientError:
+    mark, start = error.problem_mark, error.context_mark
+    context = f" {error.context} from line {start.line + 1}" if start and error.context else ""
+    has_tab = "'\\t'" in str(error.problem)
+    advice = "Use spaces, not tabs." if has_tab else "Check the indentation and the quotes."
+    line = mark.line + 1 if mark else 1
+    return ClientError(f"{path}, line {line}: not valid YAML: {error.problem}{context}. {advice}")
+
+
+def _error_at(path: Path, node: yaml.Node, message: str) -> ClientError:
+    return ClientError(f"{path}, line {node.start_mark.line + 1}: {message}")
+
+
+class _Composer(yaml.BaseLoader):
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        is_unquoted = kind is yaml.ScalarNode and implicit[0]
+        return _UNQUOTED if is_unquoted else _STANDARD + "str"
+
+
+class _Builder:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._values = 0
+
+    def value(self, node: yaml.Node) -> Any:
+        self._values += 1
+        if self._values > _MOST_VALUES:
+            raise ClientError(f"{self._path} expands to more than {_MOST_VALUES:,} values.")
+        kind = node.tag.replace(_STANDARD, "")
+        if kind not in (_UNQUOTED, "str", "int", "float", "bool", "null", "seq", "map"):
+            raise _error_at(self._path, node, f"the tag {node.tag} is not supported. Remove it.")
+        if isinstance(node, yaml.MappingNode):
+            return self._section(node)
+        if isinstance(node, yaml.SequenceNode):
+            return [self.value(item) for item in node.value]
+        value = node.value if kind == "str" else _scalar(node.value)
+        return float(value) if kind == "float" and type(value) is int else value
+
+    def _section(self, node: yaml.MappingNode) -> Section:
+        section = Section(self._path, node.start_mark.line + 1)
+        merged: list[Any] = []
+        for name, item in node.value:
+            if not isinstance(name, yaml.ScalarNode):
+                raise _error_at(self._path, name, "a key must be text. Quote what has braces.")
+            key, value = (
+                _bare(name.value) if name.tag == _UNQUOTED else name.value,
+                self.value(item),
+            )
+            if key == "<<" and name.tag == _UNQUOTED:
+                merged += value if isinstance(value, list) else [value]
+            elif key in section:
+                first = f"It is also on line {section.lines[key]}. Keep one."
+                raise _error_at(self._path, name, f"the key {key!r} is repeated. {first}")
+            else:
+                section[key], section.lines[key] = value, name.start_mark.line + 1
+        for defaults in merged:
+            if not isinstance(defaults, Section):
+                raise section.error(None, "`<<` must name a mapping, as in `<<: *defaults`.")
+            for key in [key for key in defaults if key not in section]:
+                section[key], section.lines[key] = defaults[key], defaults.lines[key]
+        return section
+
+
+def _scalar(text: str) -> object:
+    word = text.lower()
+    if word in _WORDS and text in (word, word.upper(), word.capitalize()):
+        return _WORDS[word]
+    if word in _WORDS_FOR_NUMBERS:
+        return _WORDS_FOR_NUMBERS[word]
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    if _FLOAT.fullmatch(text) and not re.match(r"\+|-?0[0-9]", text):
+        return hyperparameters.number(text)
+    return _bare(text)
+
+
+def _bare(text: str) -> str:
+    return text if _usual_tag(text) == _STANDARD + "str" else Unquoted(text)
+
+
+def _usual_tag(text: str) -> str:
+    """What PyYAML, the likeliest reader of what we write, takes this bare text for."""
+    resolver: Any = yaml.resolver.Resolver()
+    return str(resolver.resolve(yaml.ScalarNode, text, (True, False)))
+
+
+def dump(content: object) -> str:
+    """YAML in which values keep their spelling, but for `1e-5`: PyYAML needs `1.0e-5`."""
+    return str(yaml.serialize(_node(content), Dumper=yaml.SafeDumper, allow_unicode=True))
+
+
+def _node(value: object) -> yaml.Node:
+    if isinstance(value, dict):
+        pairs = [(_node(key), _node(item)) for key, item in value.items()]
+        return yaml.MappingNode(_STANDARD + "map", pairs)
+    if isinstance(value, (list, tuple)):
+        return yaml.SequenceNode(_STANDARD + "seq", [_node(item) for item in value])
+    if isinstance(value, hyperparameters.Verbatim):
+        return _node(hyperparameters.decode(value))
+    if isinstance(value, str) and not isinstance(value, Unquoted):
+        is_number = _FLOAT.fullmatch(value) or value.isdecimal()
+        return yaml.ScalarNode(_STANDARD + "str", value, style="'" if is_number else None)
+    text = _float_text(value) if isinstance(value, float) else _as_text(value)
+    text = "null" if value is None else text
+    return yaml.ScalarNode(_usual_tag(text), text)
+
+
+def _float_text(value: float) -> str:
+    if not math.isfinite(value):
+        return ".nan" if math.isnan(value) else ".inf" if value > 0 else "-.inf"
+    parts = _FLOAT.fullmatch(repr(value))
+    if not parts:
+        return repr(value)
+    sign, digits, power_sign, power = parts.groups()
+    digits = "0" * digits.startswith(".") + digits + ".0" * ("." not in digits)
+    return f"{sign}{digits}e{power_sign or '+'}{power}" if power else sign + digits
