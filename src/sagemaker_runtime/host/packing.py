@@ -26,12 +26,12 @@ def snapshot(spec: JobSpec, destination: Path) -> str:
     left_out = {path.resolve() for path in (*data, *spec.private_files, spec.out)}
     left_out -= set((root / spec.entry_point).parents)
     with _new_archive(destination, dereference=True) as archive:
-        for path in _source_files(root, left_out | {root}):
+        for path in contents(root, left_out | {root}):
             archive.add(path, str(path.relative_to(root)), recursive=False)
     return str(destination)
 
 
-def _source_files(folder: Path, left_out: set[Path]) -> Iterator[Path]:
+def contents(folder: Path, left_out: set[Path]) -> Iterator[Path]:
     """Links are followed, since what they lead to will not exist where the job runs."""
     for path in sorted(folder.iterdir()):
         if path.name in _NOT_SOURCE or not os.path.exists(path) or path.resolve() in left_out:
@@ -42,7 +42,7 @@ def _source_files(folder: Path, left_out: set[Path]) -> Iterator[Path]:
             os.path.exists(path / mark) for mark in _MARKS_OF_NOT_SOURCE
         ):
             yield path
-            yield from _source_files(path, left_out | {path.resolve()})
+            yield from contents(path, left_out | {path.resolve()})
 
 
 def pack_merged(folders: Mapping[str, Path], destination: Path) -> None:

@@ -58,6 +58,12 @@ class RunFolder:
     @contextlib.contextmanager
     def claimed(self) -> Iterator[int]:
         """Lock the folder and clear it for a new run, all but the checkpoints. Yields the lock."""
+        with self.locked() as lock:
+            self.clear()
+            yield lock
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[int]:
         self._refuse_unless_ours()
         self.checkpoints.parent.mkdir(parents=True, exist_ok=True)
         with open(self.path / MARKER, "a") as lock:
@@ -67,14 +73,16 @@ class RunFolder:
                 raise ClientError(
                     f"a job is running in {self.path}. Choose another --out."
                 ) from None
-            for file in (self.result, self.model, self.output, self.metrics, self.report):
-                file.unlink(missing_ok=True)
-            for folder in (self.logs, self.work):
-                remove_tree(folder)
-            self.logs.mkdir()
-            self.work.mkdir(mode=0o700)
-            self.checkpoints.mkdir(exist_ok=True)
             yield lock.fileno()
+
+    def clear(self) -> None:
+        for file in (self.result, self.model, self.output, self.metrics, self.report):
+            file.unlink(missing_ok=True)
+        for folder in (self.logs, self.work):
+            remove_tree(folder)
+        self.logs.mkdir()
+        self.work.mkdir(mode=0o700)
+        self.checkpoints.mkdir(exist_ok=True)
 
     def _refuse_unless_ours(self) -> None:
         if not self.path.exists() or (self.path / MARKER).exists():
@@ -89,10 +97,16 @@ class RunFolder:
             return False
 
     def finish(
-        self, spec: JobSpec, status: str, exit_code: int | None, reason: str | None, started: float
+        self,
+        spec: JobSpec,
+        status: str,
+        exit_code: int | None,
+        reason: str | None,
+        started: float,
+        ended: float | None = None,
     ) -> Result:
         """The last step of every backend: once `result.json` is there, the folder is whole."""
-        ended = time.time()
+        ended = ended or time.time()
         result = Result(
             name=spec.name,
             status=status,
