@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import json
-import os
 from pathlib import Path
 from typing import Any, Sequence
 
-from sagemaker_runtime.host import packing
+from sagemaker_runtime.host import channels, packing
+from sagemaker_runtime.host.channels import Mount
 from sagemaker_runtime.host.processes import Ending, HostExit
 from sagemaker_runtime.host.runfolder import Result, RunFolder
 from sagemaker_runtime.host.spec import JobSpec
@@ -29,40 +29,51 @@ def resources(host: str, hosts: Sequence[str], interface: str) -> dict[str, Any]
     }
 
 
-def lay_out(spec: JobSpec, layout: Layout, host: dict[str, Any], source: str) -> None:
+def lay_out(
+    spec: JobSpec, layout: Layout, host: dict[str, Any], source: str, seen_as: Layout | None = None
+) -> None:
+    """`source` and `seen_as` are paths as the job sees them."""
     for folder in (layout.config, layout.input_data, layout.code, layout.model, layout.output_data):
-        folder.mkdir(parents=True)
+        folder.mkdir(parents=True, exist_ok=True)
     delivery = {"S3DistributionType": "FullyReplicated", "RecordWrapperType": "None"}
-    channels = {each.name: {"TrainingInputMode": each.mode, **delivery} for each in spec.channels}
+    modes = {each.name: {"TrainingInputMode": each.mode, **delivery} for each in spec.channels}
     files: dict[Path, object] = {
         layout.hyperparameters_file: spec.sent_hyperparameters(source),
-        layout.channels_file: channels,
+        layout.channels_file: modes,
         layout.resources_file: host,
-        layout.config / "checkpointconfig.json": {"LocalPath": str(layout.checkpoints)},
+        layout.config / "checkpointconfig.json": {
+            "LocalPath": str((seen_as or layout).checkpoints)
+        },
     }
     for path, content in files.items():
         path.write_text(json.dumps(content))
 
 
-def link_inputs(spec: JobSpec, layout: Layout, folder: RunFolder) -> None:
-    """Data and checkpoints are used in place."""
-    layout.checkpoints.symlink_to(folder.checkpoints)
-    for channel in spec.channels:
-        link = layout.channel(channel.name)
-        if not os.path.isdir(channel.source):
-            link.mkdir()
-            link /= os.path.basename(channel.source)
-        link.symlink_to(channel.source)
+def checkpoints(folder: RunFolder) -> Mount:
+    """All hosts share them, as they share one S3 prefix on SageMaker."""
+    return Mount(folder.checkpoints, Layout(Path()).checkpoints, is_writable=True)
+
+
+def describe(spec: JobSpec) -> list[str]:
+    """The host's side of a dry run."""
+    lines = [f"Run folder: {spec.out}", *map(channels.describe, spec.channels)]
+    if spec.environment:
+        lines.append(f"Environment: {', '.join(spec.environment)}")
+    if spec.max_run:
+        lines.append(f"Stopped after: {spec.max_run:g} s")
+    return lines
 
 
 def collect(spec: JobSpec, folder: RunFolder, ending: Ending, started: float) -> Result:
     """Pack what the hosts left, write the result, and remove the job folders."""
-    hosts = sorted(ending.exits)
+    hosts = sorted(ending.exits, key=lambda each: (len(each.host), each.host))  # 2 before 10.
     packing.pack_merged({each.host: each.layout.model for each in hosts}, folder.model)
     packing.pack_merged({each.host: each.layout.output_data for each in hosts}, folder.output)
     failures = [(each.exit_code, _reason(each)) for each in ending.exits if each.exit_code]
     # A host that only lost its peer knows less than that peer.
     failures.sort(key=lambda failure: failure[1].startswith("ClusterError"))
+    if ending.fault:
+        failures.insert(0, (1, ending.fault))
     exit_code, reason = failures[0] if failures else (0, None)
     status = "Stopped" if ending.was_stopped else "Failed" if failures else "Completed"
     return folder.finish(spec, status, exit_code, reason, started)

@@ -7,7 +7,7 @@ import os
 import subprocess
 import threading
 import time
-from typing import IO, Any, Mapping, NamedTuple, Sequence
+from typing import IO, Any, Callable, Mapping, NamedTuple, Sequence
 
 from sagemaker_runtime import console, masking
 from sagemaker_runtime.errors import shell_status
@@ -41,6 +41,17 @@ class Ending(NamedTuple):
     exits: list[HostExit]
     """Earliest first."""
     was_stopped: bool
+    fault: str | None = None
+
+
+class Fault(NamedTuple):
+    """An event: our own side failed the job, whatever its hosts may say."""
+
+    reason: str
+
+
+def fault_reporter(inbox: stops.Inbox[Any]) -> Callable[[str], None]:
+    return lambda reason: inbox.put(Fault(reason))
 
 
 def run(
@@ -93,6 +104,7 @@ def _wait(
     exits: list[HostExit] = []
     stop_at, kill_at = time.monotonic() + max_run, _NEVER
     is_stopping = was_stopped = False
+    fault = None
     while len(exits) < len(running):
         event = stops.next_event(inbox, min(min(stop_at, kill_at) - time.monotonic(), 3600))
         now = time.monotonic()
@@ -100,8 +112,10 @@ def _wait(
             exits.append(event)
             if event.exit_code and not is_stopping:
                 stop_at = min(stop_at, now + _TO_FAIL_BY_THEMSELVES)
+        elif isinstance(event, Fault) and not is_stopping:
+            fault, stop_at = fault or event.reason, now
         elif not is_stopping and (event == STOP or now >= stop_at):
-            is_stopping, was_stopped = True, not any(each.exit_code for each in exits)
+            is_stopping, was_stopped = True, not (fault or any(e.exit_code for e in exits))
             stop_at, kill_at = _NEVER, now + grace + _KILL_AFTER_GRACE
             for process in running:
                 process.terminate()
@@ -109,7 +123,7 @@ def _wait(
             kill_at = _NEVER
             for process in running:
                 process.kill()
-    return Ending(exits, was_stopped)
+    return Ending(exits, was_stopped, fault)
 
 
 class _Log(NamedTuple):

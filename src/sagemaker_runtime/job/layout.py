@@ -56,6 +56,9 @@ class Layout(NamedTuple):
     def channel(self, name: str) -> Path:
         return self.input_data / name
 
+    def pipe(self, channel: str, epoch: int) -> Path:
+        return self.input_data / f"{channel}_{epoch}"
+
     @property
     def output(self) -> Path:
         return self.base / "output"

@@ -1,0 +1,103 @@
+"""Plays SageMaker's part in Pipe mode: one FIFO an epoch, each with all of a channel's bytes."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import threading
+from pathlib import Path
+from typing import BinaryIO, Callable, Iterator, Sequence
+
+from sagemaker_runtime.errors import ClientError
+from sagemaker_runtime.job.layout import Layout
+
+_CHUNK = 1 << 20
+_TO_END = 5.0
+
+
+def files_in(source: Path) -> list[str]:
+    """In the order in which S3 would list them."""
+    if not source.is_dir():
+        return [str(source)]
+    return sorted(_files_below(str(source), {os.path.realpath(source)}))
+
+
+def _files_below(folder: str, above: set[str]) -> Iterator[str]:
+    for entry in list(os.scandir(folder)):
+        if entry.is_file():
+            yield entry.path
+        elif entry.is_dir() and (real := os.path.realpath(entry)) not in above:
+            yield from _files_below(entry.path, above | {real})
+
+
+class Feed:
+    """Feeds one channel of one host, for as long as the context lasts."""
+
+    def __init__(
+        self, layout: Layout, channel: str, files: Sequence[str], on_fault: Callable[[str], object]
+    ) -> None:
+        self._layout, self._channel, self._files, self._on_fault = layout, channel, files, on_fault
+        self._epoch = 0
+        self._lock, self._is_over = threading.Lock(), False
+        self._thread = threading.Thread(target=self._meet_readers, daemon=True)
+
+    @property
+    def _path(self) -> Path:
+        return self._layout.pipe(self._channel, self._epoch)
+
+    def __enter__(self) -> None:
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._make_fifo()
+        except OSError as error:
+            raise ClientError(
+                f"channel {self._channel}: cannot make the pipe {self._path}: {error.strerror}. "
+                "Choose an --out on a local disk."
+            ) from None
+        self._thread.start()
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._is_over = True
+        with contextlib.suppress(OSError):
+            reader = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)  # Ends the wait for one.
+            self._thread.join(_TO_END)
+            os.close(reader)
+
+    def _make_fifo(self) -> None:
+        os.mkfifo(self._path)
+        os.chmod(self._path, 0o644)  # A container's user may be another.
+
+    def _meet_readers(self) -> None:
+        """Each epoch has its own thread, since a reader may move on without closing the last."""
+        try:
+            while True:
+                pipe = os.fdopen(os.open(self._path, os.O_WRONLY), "wb")
+                with self._lock:
+                    if self._is_over:
+                        return pipe.close()
+                    self._path.unlink()  # A second reader would wait for ever, or share the bytes.
+                    self._epoch += 1
+                    self._make_fifo()
+                threading.Thread(target=self._write, args=[pipe], daemon=True).start()
+        except OSError as error:
+            self._report(error)
+
+    def _write(self, pipe: BinaryIO) -> None:
+        with contextlib.suppress(BrokenPipeError), pipe:
+            try:
+                for path in self._files:
+                    with open(path, "rb") as file:
+                        shutil.copyfileobj(file, pipe, _CHUNK)
+            except BrokenPipeError:
+                pass  # A reader may close early.
+            except OSError as error:
+                self._report(error)  # Before the close, which looks like the end of the epoch.
+
+    def _report(self, error: OSError) -> None:
+        if not self._is_over:
+            self._on_fault(
+                f"ClientError: channel {self._channel} could not be fed whole: {error}. "
+                "Its files must stay readable while the job runs."
+            )

@@ -1,0 +1,53 @@
+"""For training scripts: reads a Pipe-mode channel, epoch after epoch."""
+
+from __future__ import annotations
+
+import time
+from typing import BinaryIO
+
+from sagemaker_runtime.errors import ClientError, did_you_mean
+from sagemaker_runtime.job import config
+from sagemaker_runtime.job.layout import Layout
+
+__all__ = ["PipeChannel"]
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 0.5
+
+
+class PipeChannel:
+    """A channel in Pipe mode. Each pipe can be read once, by one process.
+
+    train = PipeChannel("train")
+    for _ in range(epochs):
+        with train.next_epoch() as stream:
+            for line in stream: ...
+    """
+
+    def __init__(self, name: str, timeout: float = 600.0) -> None:
+        """`timeout` is how many seconds to wait for an epoch's pipe to appear."""
+        self.name, self.timeout = name, timeout
+        self.epoch = 0
+        """The epoch that `next_epoch` opens."""
+        self._layout = Layout.current()
+        channels = config.read_object(self._layout.channels_file)
+        if name not in channels:
+            raise ClientError(f"the job has no channel {name!r}.{did_you_mean(name, channels)}")
+        mode = channels[name].get("TrainingInputMode")
+        if mode != "Pipe":
+            raise ClientError(f"channel {name} is in {mode} mode. Give it mode=Pipe.")
+
+    def next_epoch(self) -> BinaryIO:
+        """Open the next epoch's pipe. Close it when done, at its end or before."""
+        path = self._layout.pipe(self.name, self.epoch)
+        deadline, pause = time.monotonic() + self.timeout, _FIRST_PAUSE
+        while not path.exists():
+            if time.monotonic() > deadline:
+                raise TimeoutError(
+                    f"the pipe {path} did not appear within {self.timeout:g} s. "
+                    "Close each epoch before opening the next, and read it in one process."
+                )
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+        stream = path.open("rb")
+        self.epoch += 1
+        return stream
