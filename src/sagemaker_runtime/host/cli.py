@@ -13,6 +13,7 @@ from sagemaker_runtime.errors import ClientError, JobStopped
 
 _COMMANDS = {
     "run": "run one job",
+    "report": "write a job's report as one HTML file",
 }
 
 

@@ -14,7 +14,30 @@ from typing import Any, Iterable, Iterator, Mapping
 from sagemaker_runtime.errors import ClientError
 from sagemaker_runtime.observe import record
 from sagemaker_runtime.observe.metrics import LogFollower
-from sagemaker_runtime.observe.record import Row
+from sagemaker_runtime.observe.record import Record, Row
+
+_ARCHIVES = ("output.tar.gz", "output/output.tar.gz")  # The second is a job's prefix in S3.
+_ABOVE_THE_HOSTS = (
+    f"{record.FOLDER}/",
+    f"output/data/{record.FOLDER}/",
+    f"output/{record.FOLDER}/",
+    f"data/{record.FOLDER}/",
+    f".work/*/output/data/{record.FOLDER}/",  # A run folder whose job has not ended.
+    "",
+)
+
+
+@contextlib.contextmanager
+def found(place: Path) -> Iterator[list[Path]]:
+    """The hosts' folders in a tarball, or somewhere in a folder that was downloaded or unpacked."""
+    for above in _ABOVE_THE_HOSTS:
+        hosts = [path.parent for path in place.glob(f"{above}*/{record.EVENTS}")]
+        if hosts:
+            yield _in_order(hosts)
+            return
+    archives = [path for path in (place, *(place / name for name in _ARCHIVES)) if path.is_file()]
+    with unpacked(archives[0] if archives else place / _ARCHIVES[0]) as hosts:
+        yield hosts
 
 
 @contextlib.contextmanager
@@ -28,7 +51,12 @@ def unpacked(archive: Path) -> Iterator[list[Path]]:
             raise ClientError(
                 f"{archive} is not a whole tarball ({error}). Download it again."
             ) from None
-        yield sorted(Path(scratch).iterdir())
+        yield _in_order(Path(scratch).iterdir())
+
+
+def _in_order(hosts: Iterable[Path]) -> list[Path]:
+    """algo-2 comes before algo-10."""
+    return sorted(hosts, key=lambda host: (len(host.name), host.name))
 
 
 def _unpack(archive: Path, into: Path) -> None:
@@ -55,6 +83,16 @@ def logged_values(logs: Path, definitions: Mapping[str, str]) -> Iterator[Row]:
     for path in sorted(logs.glob("*.log"), reverse=True):  # The leader has the last word.
         for value in LogFollower(path, definitions).read(is_complete=True):
             yield record.value_row(value, None, path.stem)
+
+
+def with_logged_values(records: list[Record], metrics: Path) -> list[Record]:
+    """Where no host recorded a value, add those that were read from the logs."""
+    if any(each.metrics for each in records):
+        return records
+    by_host = {each.host: each for each in records}
+    for curve, values in record.read_curves(metrics).items():
+        by_host.setdefault(curve.host, Record(curve.host)).metrics[curve] = values
+    return list(by_host.values())
 
 
 def write_values(rows: Iterable[Row], path: Path) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import shutil
 import time
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any, Iterator, Mapping
+from typing import Any, Iterable, Iterator, Mapping
 
 from sagemaker_runtime import log, masking, textfiles
 from sagemaker_runtime.errors import ClientError
@@ -87,10 +87,10 @@ class RunFolder:
     def _refuse_unless_ours(self) -> None:
         if not self.path.exists() or (self.path / MARKER).exists():
             return
-        if not self.path.is_dir() or (any(self.path.iterdir()) and not self._has_result()):
+        if not self.path.is_dir() or (any(self.path.iterdir()) and not self.has_result()):
             raise ClientError(f"{self.path} exists and is not a run folder. Choose another --out.")
 
-    def _has_result(self) -> bool:
+    def has_result(self) -> bool:
         try:
             return bool(self.read_result())
         except ClientError:
@@ -126,7 +126,7 @@ class RunFolder:
         return result
 
     def _with_observations(self, result: Result, definitions: Mapping[str, str]) -> Result:
-        """Write `metrics.jsonl` from the records in `output.tar.gz`, or else from the logs."""
+        """Write the metrics and the report, from `output.tar.gz` or else from the logs."""
         from sagemaker_runtime.host import records
 
         try:
@@ -137,9 +137,27 @@ class RunFolder:
                     values = records.logged_values(self.logs, definitions)
                 last = records.write_values(values, self.metrics)
                 result = dataclasses.replace(result, metrics=last)
+                self.write_report(result, hosts)
         except (ClientError, OSError) as error:
-            log.warning(f"cannot collect the metrics of {result.name}: {error}")
+            log.warning(f"cannot write the metrics and the report of {result.name}: {error}")
         return result
+
+    def write_report(self, result: Result, hosts: Iterable[Path]) -> None:
+        """`hosts` are the folders of their records."""
+        from sagemaker_runtime.host import records
+        from sagemaker_runtime.host.report import run
+
+        facts = run.Facts(
+            name=result.name,
+            status=result.status,
+            exit_code=result.exit_code,
+            failure_reason=result.failure_reason,
+            hyperparameters=result.hyperparameters,
+            started=datetime.fromisoformat(result.started_at).timestamp(),
+            seconds=result.seconds,
+        )
+        loaded = records.with_logged_values([record.load(host) for host in hosts], self.metrics)
+        run.write(self.report, facts, loaded)
 
     def read_result(self) -> Result:
         content = config.read_object(self.result)

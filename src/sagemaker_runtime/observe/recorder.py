@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import threading
 import time
-from typing import Any, Iterator
+from pathlib import Path
+from typing import Any, Iterator, Mapping
 
 from sagemaker_runtime import __version__, log, masking
 from sagemaker_runtime.job.definition import Job
@@ -18,17 +20,22 @@ _LONGEST_QUOTE = 60
 
 
 class Recorder:
-    """Any thread may call it."""
+    """Any thread may call it. The record goes to `output/data`, and to `also_in` if given."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, also_in: Path | None = None) -> None:
         self.record = Record(job.cluster.current_host)
-        self.folder = job.layout.output_data / record.FOLDER / record.folder_name(self.record.host)
         self._definitions = job.settings.metrics
         self._extractors: dict[object, Extractor] = {}
         self._lock = threading.RLock()
         self._pid = os.getpid()
-        self._events = Appender(self.folder / record.EVENTS)
-        self._values = Appender(self.folder / record.METRICS) if self._definitions else None
+        roots = {os.path.realpath(root) for root in (job.layout.output_data, also_in) if root}
+        own = Path(record.FOLDER, record.folder_name(self.record.host))
+        wanted = zip(record.FILES, (True, job.settings.metrics, job.settings.profile))
+        self._files = {
+            name: [Appender(root / own / name) for root in roots]
+            for name, is_wanted in wanted
+            if is_wanted
+        }
         self.note(
             "start",
             format=record.FORMAT,
@@ -36,6 +43,7 @@ class Recorder:
             job=job.name,
             host=self.record.host,
             instance_type=job.cluster.instance_type,
+            gpus=job.gpus,
             hyperparameters=record.finite(masking.mask_named(job.hyperparameters)),
             metrics=dict(self._definitions),
         )
@@ -43,8 +51,14 @@ class Recorder:
     def note(self, event: str, **details: Any) -> None:
         row = {"event": event, "time": now(), **details}
         with self._lock:
-            self._events.append([row])
+            self._append(record.EVENTS, [row])
             self.record.add_event(row)
+
+    def keep_sample(self, sample: Mapping[str, float]) -> None:
+        row = {"time": now(), **sample}
+        with self._lock:
+            self._append(record.PROFILE, [row])
+            self.record.add_samples([row])
 
     def hear(self, stream: object, chunk: bytes) -> None:
         """Take a chunk of output. `stream` is any name that tells the streams apart."""
@@ -63,15 +77,19 @@ class Recorder:
             for name, kind, text in misread.values():
                 self.note("misread", name=name, kind=kind, text=masking.mask(text)[:_LONGEST_QUOTE])
             self.note("end", **ending)
-            for file in filter(None, (self._events, self._values)):
+            for file in itertools.chain(*self._files.values()):
                 file.close()
 
     def _keep(self, values: list[Value]) -> None:
-        if values and self._values:
+        if values:
             time = now()
             rows = [record.value_row(value, time, self.record.host) for value in values]
-            self._values.append(rows)
+            self._append(record.METRICS, rows)
             self.record.add_values(rows)
+
+    def _append(self, name: str, rows: list[record.Row]) -> None:
+        for file in self._files[name]:
+            file.append(rows)
 
 
 def now() -> float:

@@ -23,7 +23,7 @@ class Series:
 
     def __init__(self) -> None:
         self.count = 0
-        self.last = math.nan
+        self.last, self.last_time = math.nan, 0.0
         self.first_not_finite: tuple[float, float] | None = None
         """Its time and its value. Such values are in no bucket."""
         self.not_finite_count = 0
@@ -38,7 +38,7 @@ class Series:
         if not values:
             return
         self.count += len(values)
-        self.last = values[-1]
+        self.last, self.last_time = values[-1], times[-1]
         if not math.isfinite(sum(values)):
             times, values = self._set_aside_not_finite(times, values)
         at = 0

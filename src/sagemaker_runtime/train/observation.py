@@ -7,12 +7,14 @@ import io
 import sys
 from typing import Any, Callable, Iterator
 
-from sagemaker_runtime import masking
+from sagemaker_runtime import log, masking
 from sagemaker_runtime.job.definition import Job
+from sagemaker_runtime.observe import bottlenecks, debugger, findings
+from sagemaker_runtime.observe.metrics import Extractor
 from sagemaker_runtime.observe.recorder import Recorder, never_failing
 from sagemaker_runtime.outcome import results
 from sagemaker_runtime.outcome.results import Outcome
-from sagemaker_runtime.supervise import relay, stops
+from sagemaker_runtime.supervise import init, relay, stops
 from sagemaker_runtime.train import steps
 
 _LONGEST_REASON = 4096
@@ -21,8 +23,15 @@ _LONGEST_REASON = 4096
 class Observation:
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._recorder = recorder = Recorder(job)
+        profiling = debugger.profiler_config(job.layout) if job.settings.profile else None
+        self._recorder = recorder = Recorder(job, profiling.folder if profiling else None)
         self._listening = contextlib.ExitStack()
+        if profiling:
+            with never_failing("starting the profiler"):
+                from sagemaker_runtime.observe.profiler import Profiler
+
+                profiler = Profiler(job, recorder, profiling.interval, init.adopts_orphans())
+                self._listening.callback(profiler.stop)
         steps.phase_listeners.append(self._note_phase)
         self._listening.callback(steps.phase_listeners.remove, self._note_phase)
         if job.settings.metrics:
@@ -40,6 +49,23 @@ class Observation:
                 exit_code=outcome.exit_code,
                 failure_reason=self._reason(outcome),
             )
+            self._log_findings()
+
+    def _log_findings(self) -> None:
+        record, cluster = self._recorder.record, self._job.cluster
+        if cluster.current_host == cluster.leader:  # Other hosts often print nothing.
+            matched = {curve.name for curve in record.metrics}
+            for finding in findings.unmatched(record, matched):
+                log.warning(self._as_line(finding))
+        for finding in (*findings.of_metrics(record), *bottlenecks.of_resources(record)):
+            log.info(f"Finding: {self._as_line(finding)}")
+
+    def _as_line(self, finding: findings.Finding) -> str:
+        """SageMaker reads our lines too, and must not take their numbers for a last value."""
+        line = f"{finding.title}. {finding.evidence} {finding.remedy}"
+        if Extractor(self._job.settings.metrics).feed(f"{line}\n".encode()):
+            return f"{finding.title}. The report has the details."
+        return line
 
     def _note_phase(self, name: str) -> None:
         self._recorder.note("phase", name=name)

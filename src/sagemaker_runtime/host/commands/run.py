@@ -51,6 +51,8 @@ def _print_result(result: Result, folder: RunFolder) -> None:
         lines.append(f"Cause:  {result.failure_reason.splitlines()[0]}")
     if folder.model.exists():
         lines.append(f"Model:  {shown(folder.model)}")
+    if folder.report.exists():
+        lines.append(f"Report: {shown(folder.report)}")
     lines.append(f"Logs:   {shown(folder.logs)}")
     _print("\n".join(lines))
 

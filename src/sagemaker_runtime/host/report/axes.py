@@ -32,7 +32,7 @@ def linear(low: float, high: float, label: Callable[[float], str]) -> Axis:
     if high - low <= max(abs(high) * 1e-9, 1 / _HUGE):
         margin = abs(high) / 10 if abs(high) > 1 / _HUGE else 1
         low, high = low - margin if low else 0, high + margin
-    step = _round_step((high - low) / 4)
+    step = _round_step((high - low) / 5)
     first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
     ticks = [(count * step, label(count * step)) for count in range(first, last + 1)]
     if len({text for _, text in ticks}) < len(ticks):

@@ -1,0 +1,203 @@
+"""The report of one job."""
+
+from __future__ import annotations
+
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any, Iterator, Mapping, NamedTuple, Sequence
+
+from sagemaker_runtime import masking, textfiles
+from sagemaker_runtime.host.report import chart, page, resources
+from sagemaker_runtime.host.report.page import Html, tag
+from sagemaker_runtime.job import hyperparameters
+from sagemaker_runtime.observe import bottlenecks, findings, series, units
+from sagemaker_runtime.observe.findings import Finding
+from sagemaker_runtime.observe.record import Curve, Record
+from sagemaker_runtime.observe.series import Series
+
+_PHASE_COLORS = {"train": 0, "fetch": 2, "install": 1}
+_OTHER_COLOR = 7
+_NAMED_FROM_SHARE = 8
+_LISTED_HOSTS = 3
+_POINTS_OF_METRICS = 8192
+
+
+class Facts(NamedTuple):
+    """What the head of the report says of the job."""
+
+    name: str
+    status: str
+    exit_code: int | None
+    failure_reason: str | None
+    hyperparameters: Mapping[str, Any]
+    started: float | None
+    seconds: float | None
+
+
+def facts_of(records: Sequence[Record]) -> Facts:
+    """For a job that has no `result.json`, its hosts tell."""
+    start = records[0].start
+    ends = sorted((each.end for each in records if each.end), key=lambda end: end["time"])
+    failures = [end for end in ends if end.get("exit_code")]
+    # A host that only lost its peer knows less than that peer.
+    failures.sort(key=lambda end: str(end.get("failure_reason")).startswith("ClusterError"))
+    stops = [end for end in ends if end.get("status") == "Stopped"]
+    cut_short = [each.host for each in records if not each.end]
+    end = [*failures, *stops, *ends, {}][0]
+    if cut_short and not failures and not stops:
+        reason = (
+            f"The record of {cut_short[0]} has no end: the job was killed, or is still running."
+        )
+        end = {"status": "Unknown", "failure_reason": reason}
+    phases = [phase for each in records for phase in each.phases]
+    started = min((phase.start for phase in phases), default=None)
+    return Facts(
+        name=str(start.get("job") or "Training job"),
+        status=str(end.get("status")),
+        exit_code=end.get("exit_code"),
+        failure_reason=end.get("failure_reason"),
+        hyperparameters=start.get("hyperparameters") or {},
+        started=started,
+        seconds=started and max(phase.end for phase in phases) - started,
+    )
+
+
+def write(path: Path, facts: Facts, records: Sequence[Record]) -> None:
+    starts = [each.phases[0].start for each in records if each.phases]
+    origin = min(starts, default=None)
+    span = max((p.end - (origin or 0) for each in records for p in each.phases), default=0)
+    document = page.document(
+        f"{facts.name}: {facts.status}",
+        _header(facts, records),
+        _cause(facts.failure_reason),
+        _findings(records),
+        _timeline(records, origin, span) if origin and span else None,
+        _metrics(records, origin, span),
+        *resources.sections(records, origin, span),
+        _hyperparameters(facts.hyperparameters),
+    )
+    textfiles.write_atomically(path, document)
+
+
+def _header(facts: Facts, records: Sequence[Record]) -> Html:
+    started = facts.started and datetime.fromtimestamp(facts.started, timezone.utc)
+    types = {str(each.start.get("instance_type", "local")) for each in records} - {"local"}
+    shown = {
+        "Started": f"{started:%Y-%m-%d %H:%M:%S} UTC" if started else None,
+        "Took": None if facts.seconds is None else units.duration(facts.seconds),
+        "Exit code": facts.exit_code,
+        "Hosts": len(records) or None,
+        "Instance": ", ".join(sorted(types)) or None,
+    }
+    return page.header(facts.name, facts.status, shown)
+
+
+def _cause(reason: str | None) -> Html | None:
+    if not reason:
+        return None
+    cause, _, rest = str(reason).strip().partition("\n")
+    return tag("div", tag("h3", cause), tag("pre", rest) if rest else None, class_="card cause")
+
+
+def _findings(records: Sequence[Record]) -> Html | None:
+    by_title: dict[str, list[tuple[str, Finding]]] = {}
+    for host, finding in _all_findings(records):
+        by_title.setdefault(finding.title, []).append((host if len(records) > 1 else "", finding))
+    if by_title:
+        return page.section("Findings", page.grid(map(_finding, by_title.values())))
+    if any(each.metrics or each.resources for each in records):
+        return page.section("Findings", tag("p", "Nothing stands out.", class_="soft"))
+    return None
+
+
+def _all_findings(records: Sequence[Record]) -> Iterator[tuple[str, Finding]]:
+    for record in records:
+        for finding in (*findings.of_metrics(record), *bottlenecks.of_resources(record)):
+            yield record.host, finding
+    matched = {curve.name for record in records for curve in record.metrics}
+    for record in records[:1]:
+        yield from (("", finding) for finding in findings.unmatched(record, matched))
+
+
+def _finding(cases: list[tuple[str, Finding]]) -> Html:
+    first, more = cases[0][1], len(cases) - _LISTED_HOSTS
+    evidence = (
+        tag("p", tag("b", f"{host}: ") if host else None, finding.evidence)
+        for host, finding in cases[:_LISTED_HOSTS]
+    )
+    return tag(
+        "div",
+        tag("h3", first.title),
+        *evidence,
+        tag("p", f"And {more} more like these.") if more > 0 else None,
+        tag("p", first.remedy, class_="soft"),
+        class_="card finding",
+    )
+
+
+def _timeline(records: Sequence[Record], origin: float, span: float) -> Html:
+    cells = []
+    longest: dict[str, float] = {}
+    for record in records:
+        bars = []
+        totals: dict[str, float] = {}
+        for name, start, end in record.phases:
+            totals[name] = totals.get(name, 0.0) + end - start
+            left, width = 100 * (start - origin) / span, 100 * (end - start) / span
+            bars.append(
+                tag(
+                    "span",
+                    name if width >= _NAMED_FROM_SHARE else None,
+                    class_=_phase_color(name),
+                    style=f"left:{left:.2f}%;width:{width:.2f}%",
+                    title=f"{name}: {units.duration(end - start)}",
+                )
+            )
+        longest.update({name: max(took, longest.get(name, 0.0)) for name, took in totals.items()})
+        cells += [tag("div", record.host), tag("div", *bars, class_="track")]
+    entries = (
+        tag("li", tag("i", class_=_phase_color(name)), f"{name} {units.duration(took)}")
+        for name, took in longest.items()
+    )
+    cells += [tag("div"), tag("ul", *entries, class_="legend")]
+    return page.section("Timeline", tag("div", *cells, class_="card timeline"))
+
+
+def _phase_color(name: str) -> str:
+    return f"c{_PHASE_COLORS.get(name, _OTHER_COLOR)}"
+
+
+def _metrics(records: Sequence[Record], origin: float | None, span: float) -> Html | None:
+    named: dict[str, dict[Curve, Series]] = {}
+    for record in records:
+        for curve, values in record.metrics.items():
+            named.setdefault(curve.name, {})[curve] = values
+    figures = []
+    for name, curves in named.items():
+        ordered = sorted(curves, key=lambda curve: curve.rank or 0)
+        labels = [_writer(curve) if len(curves) > 1 else "" for curve in ordered]
+        lines = [chart.Line(label, curves[each], origin) for label, each in zip(labels, ordered)]
+        note, points = _summary(list(curves.values())), _POINTS_OF_METRICS // len(named)
+        figures.append(chart.figure(name, lines, note=note, span=span, points=points))
+    return page.section("Metrics", page.grid(figures)) if figures else None
+
+
+def _writer(curve: Curve) -> str:
+    return curve.host if curve.rank is None else f"rank {curve.rank}"
+
+
+def _summary(curves: list[Series]) -> str:
+    parts = [f"last {units.number(max(curves, key=lambda each: each.last_time).last)}"]
+    buckets = [bucket for values in curves for bucket in values.buckets]
+    if buckets:
+        whole = series.merged(buckets)
+        parts += [f"min {units.number(whole.low)}", f"max {units.number(whole.high)}"]
+    return ", ".join(parts)
+
+
+def _hyperparameters(given: Mapping[str, Any]) -> Html | None:
+    rows = [
+        (name, value if isinstance(value, str) else hyperparameters.as_json(value))
+        for name, value in masking.mask_named(given).items()
+    ]
+    return page.section("Hyperparameters", page.table(("Name", "Value"), rows)) if rows else None

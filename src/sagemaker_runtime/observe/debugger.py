@@ -1,0 +1,65 @@
+"""The config files of SageMaker Debugger, which SageMaker puts beside the job's own."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sagemaker_runtime import log
+from sagemaker_runtime.errors import ClientError
+from sagemaker_runtime.job import config
+from sagemaker_runtime.job.layout import DEFAULT_BASE, Layout
+
+_LONGEST_INTERVAL = 3600_000
+
+
+class ProfilerConfig(NamedTuple):
+    interval: float = 1.0
+    folder: Path | None = None
+
+
+def profiler_config(layout: Layout) -> ProfilerConfig:
+    """What `profilerconfig.json` says. What is wrong in it is passed over, with a warning."""
+    chosen = ProfilerConfig()
+    path = Path(os.environ.get("SMPROFILER_CONFIG_PATH") or layout.config / "profilerconfig.json")
+    try:
+        given = _flattened(config.read_object(path)) if os.path.exists(path) else {}
+    except ClientError as error:
+        log.warning(f"{error} The profiler uses its defaults.")
+        return chosen
+    interval, folder = given.get("profilingintervalinmilliseconds"), given.get("localpath")
+    if interval is not None and 0 < _number(interval) <= _LONGEST_INTERVAL:
+        chosen = chosen._replace(interval=_number(interval) / 1000)
+    elif interval is not None:
+        log.warning(
+            f"{path}: ProfilingIntervalInMilliseconds is {interval!r}, but it must be a number "
+            "such as 500. The profiler uses its default."
+        )
+    if folder and isinstance(folder, str) and "\0" not in folder:
+        chosen = chosen._replace(folder=_in_job_folder(folder, layout))
+    elif folder:
+        log.warning(f"{path}: LocalPath is {folder!r}, but it must be a folder. It is passed over.")
+    return chosen
+
+
+def _flattened(content: dict[str, Any]) -> dict[str, Any]:
+    """smdebug reads the keys in any case, and they stand at two levels."""
+    outer = {key.lower(): value for key, value in content.items()}
+    inner = outer.get("profilingparameters")
+    return {**outer, **_flattened(inner)} if isinstance(inner, dict) else outer
+
+
+def _number(value: object) -> float:
+    try:
+        return float(str(value))
+    except ValueError:
+        return 0.0
+
+
+def _in_job_folder(path: str, layout: Layout) -> Path:
+    """The files speak of /opt/ml, wherever the job folder is."""
+    try:
+        return layout.base / Path(path).relative_to(DEFAULT_BASE)
+    except ValueError:
+        return layout.base / path

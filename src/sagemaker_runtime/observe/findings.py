@@ -1,0 +1,107 @@
+"""What a host's record shows, in plain words. docs/observing.md lists the rules."""
+
+from __future__ import annotations
+
+import re
+import statistics
+from typing import Collection, Iterator, Mapping, NamedTuple
+
+from sagemaker_runtime.observe import series, units
+from sagemaker_runtime.observe.record import Curve, Record
+from sagemaker_runtime.observe.series import Series
+
+_LOSS = re.compile(r"(?i)loss(?![\W_]*(?:scal|weight))")
+_FEWEST_LOSSES = 5
+_LEAST_FALL = 0.01
+
+
+class Finding(NamedTuple):
+    title: str
+    evidence: str
+    remedy: str
+
+
+def of_metrics(record: Record) -> Iterator[Finding]:
+    yield from _of_losses(record, _by_name(record.metrics))
+    for name, kind, text in record.misread:
+        if kind == "exponent":
+            yield Finding(
+                f'The regex of "{name}" cuts off exponents',
+                f"It read {text} without the exponent, as SageMaker would.",
+                r"Use a group such as ([0-9.eE+-]+) or (\S+).",
+            )
+
+
+def unmatched(record: Record, matched: Collection[str]) -> Iterator[Finding]:
+    """`matched` has the names of the metrics that got a value, on whichever host."""
+    misread = {each.name: each.text for each in record.misread if each.kind != "exponent"}
+    for name, regex in record.start.get("metrics", {}).items():
+        if name in matched or not record.training:
+            continue
+        evidence = f"No line of output fits the regex '{regex}'."
+        if name in misread:
+            evidence = f"The regex '{regex}' found no number, only {misread[name]!r}."
+        yield Finding(
+            f'The metric "{name}" never matched',
+            evidence,
+            "Compare the regex with the log. Its first group must hold the number alone.",
+        )
+
+
+def _by_name(curves: Mapping[Curve, Series]) -> dict[str, list[Series]]:
+    named: dict[str, list[Series]] = {}
+    for curve, values in curves.items():
+        named.setdefault(curve.name, []).append(values)
+    return named
+
+
+def _of_losses(record: Record, metrics: Mapping[str, list[Series]]) -> Iterator[Finding]:
+    rejected = {each.name: each.text for each in record.misread if each.kind == "not_finite"}
+    for name in filter(_LOSS.search, {**metrics, **rejected}):
+        ranks = metrics.get(name, [])
+        broken = _not_finite(record, ranks)
+        if not broken and name in rejected:
+            broken = f"The output shows {rejected[name]}, which the regex does not take as a value."
+        if broken:
+            yield Finding(
+                f'The metric "{name}" became NaN or infinite',
+                broken,
+                "Lower the learning rate, clip gradients, or use bfloat16 in place of float16. "
+                "Check the data for missing values.",
+            )
+        elif all(stalls := [_not_falling(values) for values in ranks]):
+            yield Finding(
+                f'The metric "{name}" is not falling',
+                stalls[0],
+                "Try another learning rate, check that the optimizer steps and that the labels "
+                "fit the inputs, and see whether the model can overfit one batch.",
+            )
+
+
+def _not_finite(record: Record, ranks: list[Series]) -> str:
+    firsts = [values.first_not_finite for values in ranks if values.first_not_finite]
+    if not firsts:
+        return ""
+    bad, count = sum(each.not_finite_count for each in ranks), sum(each.count for each in ranks)
+    time, value = min(firsts)
+    training = record.training
+    when = f", {units.duration(max(time - training.start, 0))} into training" if training else ""
+    return f"Not finite: {bad:,} of {count:,} values. The first was {units.number(value)}{when}."
+
+
+def _not_falling(values: Series) -> str:
+    buckets = values.buckets
+    if len(buckets) < _FEWEST_LOSSES:
+        return ""
+    part = max(len(buckets) // 10, 1)
+    first, last = series.merged(buckets[:part]), series.merged(buckets[-part:])
+    fall = first.mean - last.mean
+    # Steps between neighbours tell the noise, whatever the trend.
+    later = [bucket.mean for bucket in buckets[len(buckets) // 2 :]]
+    noise = statistics.median(abs(a - b) for a, b in zip(later, later[1:]))
+    if fall > max(_LEAST_FALL * abs(first.mean), 3 * noise / part**0.5) or last.high == 0:
+        return ""
+    return (
+        f"Over {values.count:,} values it went from about {units.number(first.mean)} "
+        f"to about {units.number(last.mean)}."
+    )
