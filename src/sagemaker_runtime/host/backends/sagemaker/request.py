@@ -1,0 +1,151 @@
+"""Turns a `JobSpec` into a `CreateTrainingJob` request, and finds what SageMaker would refuse."""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+from typing import Any, Iterator
+
+import botocore.session
+
+from sagemaker_runtime import aws
+from sagemaker_runtime.errors import ClientError
+from sagemaker_runtime.host import limits
+from sagemaker_runtime.host.spec import Channel, JobSpec
+from sagemaker_runtime.job import hyperparameters
+
+_DEFAULT_MAX_RUN = 24 * 3600
+_LINE_BREAK = re.compile("[\n\r\x85\u2028\u2029]")
+
+
+def build(spec: JobSpec, instance_type: str) -> dict[str, Any]:
+    """The source and the channels of this spec must be those on S3."""
+    cloud, max_run = spec.cloud, math.ceil(spec.max_run or _DEFAULT_MAX_RUN)
+    algorithm = {
+        "TrainingImage": spec.image,
+        "TrainingInputMode": "File",
+        "MetricDefinitions": [{"Name": name, "Regex": text} for name, text in spec.metrics.items()],
+    }
+    return _given(
+        TrainingJobName=spec.name,
+        AlgorithmSpecification=_given(**algorithm),
+        RoleArn=cloud.role,
+        HyperParameters=_hyperparameters(spec, instance_type),
+        Environment=dict(spec.environment),
+        InputDataConfig=[_channel(channel) for channel in spec.channels],
+        OutputDataConfig={"S3OutputPath": cloud.output_path},
+        CheckpointConfig={"S3Uri": cloud.checkpoint_path},
+        ResourceConfig={
+            "InstanceType": instance_type,
+            "InstanceCount": spec.hosts,
+            "VolumeSizeInGB": cloud.volume_size,
+        },
+        VpcConfig=_given(Subnets=list(cloud.subnets), SecurityGroupIds=list(cloud.security_groups)),
+        EnableManagedSpotTraining=cloud.spot,
+        StoppingCondition=_given(
+            MaxRuntimeInSeconds=max_run,
+            MaxWaitTimeInSeconds=cloud.spot and math.ceil(cloud.max_wait or 2 * max_run),
+        ),
+    )
+
+
+def _given(**members: Any) -> dict[str, Any]:
+    return {name: value for name, value in members.items() if value}
+
+
+def _hyperparameters(spec: JobSpec, instance_type: str) -> dict[str, str]:
+    """Those of a local run, and two that AWS's framework images read."""
+    added = _given(
+        sagemaker_region=spec.cloud.region,
+        sagemaker_instance_type=spec.distribution == "torchrun" and instance_type,
+    )
+    sent = {**added, **spec.sent_hyperparameters(spec.source)}
+    return {name: _on_one_line(text) for name, text in sent.items()}
+
+
+def _on_one_line(text: str) -> str:
+    """The API takes no line break in a value. JSON carries it, and decodes to the same."""
+    if not _LINE_BREAK.search(text):
+        return text
+    as_json = hyperparameters.as_json(hyperparameters.decode(text))
+    return _LINE_BREAK.sub(lambda found: f"\\u{ord(found[0]):04x}", as_json)
+
+
+def _channel(channel: Channel) -> dict[str, Any]:
+    if mounted := channel.file_system:
+        file_system = {
+            "FileSystemId": mounted.id,
+            "FileSystemType": mounted.type,
+            "DirectoryPath": mounted.directory,
+            "FileSystemAccessMode": channel.access,
+        }
+        source = {"FileSystemDataSource": file_system}
+    else:
+        prefix = {
+            "S3DataType": "S3Prefix",
+            "S3Uri": channel.source,
+            "S3DataDistributionType": "FullyReplicated",
+        }
+        source = {"S3DataSource": prefix}
+    return {"ChannelName": channel.name, "InputMode": channel.mode, "DataSource": source}
+
+
+def require_cloud_options(spec: JobSpec) -> None:
+    needed = {
+        "--image": spec.image,
+        "--role": spec.cloud.role,
+        "--instance-type": spec.cloud.instance_types,
+        "--output-path": spec.cloud.output_path,
+    }
+    if missing := [flag for flag, value in needed.items() if not value]:
+        raise ClientError(f"SageMaker needs {', '.join(missing)}, as flags or in the job file.")
+    aws.split_s3_uri(str(spec.cloud.output_path))
+
+
+def check(spec: JobSpec) -> None:
+    """Raise with all that the API would refuse. The spec is as `build` takes it."""
+    sent = build(spec, spec.cloud.instance_types[0])
+    problems = [
+        *limits.problems(spec, sent["HyperParameters"]),
+        *_conflicts(spec),
+        *_beyond_model(sent, _request_shape()),
+    ]
+    if problems:
+        raise ClientError("\n  ".join(["SageMaker would refuse this job:", *problems]))
+
+
+def _conflicts(spec: JobSpec) -> Iterator[str]:
+    cloud = spec.cloud
+    for name in cloud.instance_types:
+        if not re.fullmatch(r"ml\.[\w-]+\.\w+", name):
+            yield f"{name!r} is no instance type. They look like ml.m5.large."
+    if bool(cloud.subnets) != bool(cloud.security_groups):
+        yield "a job in a VPC needs both subnets and security_groups."
+    if cloud.max_wait and not cloud.spot:
+        yield "max_wait is for spot jobs. Set spot to true, or remove it."
+    elif cloud.max_wait and cloud.max_wait < (spec.max_run or _DEFAULT_MAX_RUN):
+        yield "max_wait includes the run, so it must be at least max_run (by default a day)."
+
+
+@functools.lru_cache(maxsize=None)
+def _request_shape() -> Any:
+    model = botocore.session.get_session().get_service_model("sagemaker")
+    return model.operation_model("CreateTrainingJob").input_shape
+
+
+def _beyond_model(value: Any, shape: Any, name: str = "") -> Iterator[str]:
+    """Botocore knows the API's lengths and patterns, but leaves them to the server."""
+    if name in ("HyperParameters", "Environment", "MetricDefinitions", "TrainingJobName"):
+        return  # `limits` has these, in the user's terms.
+    most, pattern = shape.metadata.get("max"), shape.metadata.get("pattern")
+    if most and isinstance(value, (str, list)) and len(value) > most:
+        yield f"{name} has a length of {len(value)}, and the limit is {most}."
+    elif pattern and not re.fullmatch(pattern, value):
+        yield f"{name} is {value!r}, but it must match {pattern}"
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _beyond_model(item, shape.members[key], key)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _beyond_model(item, shape.member, name)

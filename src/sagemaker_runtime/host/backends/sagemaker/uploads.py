@@ -1,0 +1,109 @@
+"""Puts a job's local inputs on S3, once, however many jobs share them."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from s3transfer.manager import TransferManager
+
+from sagemaker_runtime import aws, log
+from sagemaker_runtime.errors import ClientError
+from sagemaker_runtime.host import packing
+from sagemaker_runtime.host.spec import Channel, JobSpec
+
+_TARBALL = "sourcedir.tar.gz"
+
+
+def under_output(spec: JobSpec, *parts: str) -> str:
+    return "/".join([str(spec.cloud.output_path).rstrip("/"), *parts])
+
+
+class Uploads:
+    def __init__(self) -> None:
+        self._uris: dict[tuple[object, ...], str] = {}
+        self._files: dict[str, dict[str, Path]] = {}
+        self._sent: set[str] = set()
+
+    def placed(self, spec: JobSpec) -> JobSpec:
+        """The spec as it will be once `send` has run. This needs no network."""
+        channels = (
+            dataclasses.replace(each, source=self._channel_uri(spec, each))
+            for each in spec.channels
+        )
+        return dataclasses.replace(spec, source=self._source_uri(spec), channels=tuple(channels))
+
+    def send(self, spec: JobSpec, s3: Any) -> None:
+        if (uri := self._source_uri(spec)) != spec.source and uri not in self._sent:
+            with tempfile.TemporaryDirectory() as scratch:
+                tarball = Path(packing.snapshot(spec, Path(scratch, _TARBALL)))
+                _upload(s3, "the source", uri[: -len(_TARBALL)], {_TARBALL: tarball})
+            self._sent.add(uri)
+        for channel in spec.channels:
+            uri = self._channel_uri(spec, channel)
+            if uri != channel.source and uri not in self._sent:
+                _upload(s3, f"channel {channel.name}", uri, self._files[uri], resume=True)
+                self._sent.add(uri)
+
+    def _source_uri(self, spec: JobSpec) -> str:
+        if spec.source.startswith("s3://"):
+            return spec.source
+        key = (under_output(spec), spec.source, spec.entry_point)
+        return self._uris.setdefault(key, under_output(spec, spec.name, "source", _TARBALL))
+
+    def _channel_uri(self, spec: JobSpec, channel: Channel) -> str:
+        if channel.file_system or channel.is_on_s3:
+            return channel.source
+        key = (under_output(spec), channel.source)
+        if key not in self._uris:
+            if channel.access == "rw":
+                log.warning(
+                    f"channel {channel.name} is uploaded: what the job writes there is lost."
+                )
+            files = _files_of(channel, spec)
+            self._uris[key] = under_output(spec, "channels", _fingerprint(files), "")
+            self._files[self._uris[key]] = files
+        return self._uris[key]
+
+
+def _files_of(channel: Channel, spec: JobSpec) -> dict[str, Path]:
+    root = Path(channel.source)
+    if root.is_file():
+        return {root.name: root}
+    left_out = {path.resolve() for path in (root, *spec.private_files)}
+    paths = filter(Path.is_file, packing.contents(root, left_out))
+    if not (files := {str(path.relative_to(root)): path for path in paths}):
+        raise ClientError(f"channel {channel.name}: {root} has no files, which SageMaker refuses.")
+    return files
+
+
+def _fingerprint(files: dict[str, Path]) -> str:
+    """Changes with any edit, so that no job's data is ever overwritten, and reads no file."""
+    digest = hashlib.sha256()
+    for path in files.values():
+        status = path.stat()
+        marks = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        digest.update(os.fsencode(f"{path}{marks}"))
+    return digest.hexdigest()[:20]
+
+
+def _upload(s3: Any, what: str, uri: str, files: dict[str, Path], resume: bool = False) -> None:
+    bucket, prefix = aws.split_s3_uri(uri)
+    missing = {prefix + name: path for name, path in files.items()}
+    try:
+        if resume:
+            for page in s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix):
+                for present in page.get("Contents", ()):
+                    missing.pop(present["Key"], None)
+        if missing:
+            size = sum(path.stat().st_size for path in missing.values())
+            log.info(f"Uploading {what} ({size / 1e6:.1f} MB) to {uri}")
+        with TransferManager(s3) as manager:
+            for upload in [manager.upload(str(path), bucket, key) for key, path in missing.items()]:
+                upload.result()
+    except Exception as error:
+        raise aws.explain(f"upload {what} to {uri}", error) from None
