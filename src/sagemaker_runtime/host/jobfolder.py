@@ -69,6 +69,8 @@ def collect(spec: JobSpec, folder: RunFolder, ending: Ending, started: float) ->
     hosts = sorted(ending.exits, key=lambda each: (len(each.host), each.host))  # 2 before 10.
     packing.pack_merged({each.host: each.layout.model for each in hosts}, folder.model)
     packing.pack_merged({each.host: each.layout.output_data for each in hosts}, folder.output)
+    if any(each.layout.tensors.is_dir() for each in hosts):
+        packing.pack_merged({each.host: each.layout.tensors for each in hosts}, folder.tensors)
     failures = [(each.exit_code, _reason(each)) for each in ending.exits if each.exit_code]
     # A host that only lost its peer knows less than that peer.
     failures.sort(key=lambda failure: failure[1].startswith("ClusterError"))

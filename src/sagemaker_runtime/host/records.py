@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gzip
 import heapq
 import shutil
 import tarfile
@@ -47,7 +48,7 @@ def unpacked(archive: Path) -> Iterator[list[Path]]:
         try:
             if archive.exists():
                 _unpack(archive, Path(scratch))
-        except (tarfile.TarError, EOFError, zlib.error) as error:
+        except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise ClientError(
                 f"{archive} is not a whole tarball ({error}). Download it again."
             ) from None

@@ -45,6 +45,7 @@ class RunFolder:
         self.result = path / "result.json"
         self.model = path / "model.tar.gz"
         self.output = path / "output.tar.gz"
+        self.tensors = path / "tensors.tar.gz"
         self.checkpoints = path / "checkpoints"
         self.logs = path / "logs"
         self.metrics = path / "metrics.jsonl"
@@ -76,7 +77,7 @@ class RunFolder:
             yield lock.fileno()
 
     def clear(self) -> None:
-        for file in (self.result, self.model, self.output, self.metrics, self.report):
+        for file in (self.result, self.model, self.output, self.tensors, self.metrics, self.report):
             file.unlink(missing_ok=True)
         for folder in (self.logs, self.work):
             remove_tree(folder)

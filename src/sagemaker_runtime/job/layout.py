@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 BASE_VARIABLE = "SAGEMAKER_BASE_DIR"
 DEFAULT_BASE = "/opt/ml"
+HOOK_VARIABLE = "SMDEBUG_CONFIG_FILE_PATH"
 
 
 class Layout(NamedTuple):
@@ -70,6 +71,15 @@ class Layout(NamedTuple):
     @property
     def intermediate(self) -> Path:
         return self.output / "intermediate"
+
+    @property
+    def tensors(self) -> Path:
+        return self.output / "tensors"
+
+    @property
+    def hook_file(self) -> Path:
+        """The config of smdebug's hook, found as smdebug finds it."""
+        return self.code / (os.environ.get(HOOK_VARIABLE) or self.config / "debughookconfig.json")
 
     @property
     def success(self) -> Path:

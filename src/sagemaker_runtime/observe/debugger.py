@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sagemaker_runtime import log
+from sagemaker_runtime import log, textfiles
 from sagemaker_runtime.errors import ClientError
 from sagemaker_runtime.job import config
-from sagemaker_runtime.job.layout import DEFAULT_BASE, Layout
+from sagemaker_runtime.job.layout import DEFAULT_BASE, HOOK_VARIABLE, Layout
 
 _LONGEST_INTERVAL = 3600_000
 
@@ -43,6 +44,23 @@ def profiler_config(layout: Layout) -> ProfilerConfig:
     return chosen
 
 
+def move_hook_into(layout: Layout) -> None:
+    """smdebug knows only /opt/ml. For a job folder elsewhere, give it a config that leads there."""
+    if layout.base == Path(DEFAULT_BASE):
+        return
+    moved = layout.output / "debughookconfig.json"
+    try:
+        content = config.read_object(layout.hook_file)
+        folder = str(content.get("LocalPath") or layout.tensors)
+        if not folder.startswith("s3://"):
+            content["LocalPath"] = str(_in_job_folder(folder, layout))
+        textfiles.write_atomically(moved, json.dumps(content))
+    except (ClientError, OSError) as error:
+        log.warning(f"smdebug's config is left as it is: {error}")
+    else:
+        os.environ[HOOK_VARIABLE] = str(moved)
+
+
 def _flattened(content: dict[str, Any]) -> dict[str, Any]:
     """smdebug reads the keys in any case, and they stand at two levels."""
     outer = {key.lower(): value for key, value in content.items()}
@@ -58,8 +76,8 @@ def _number(value: object) -> float:
 
 
 def _in_job_folder(path: str, layout: Layout) -> Path:
-    """The files speak of /opt/ml, wherever the job folder is."""
+    """The files speak of /opt/ml, wherever the job folder is. A script runs in `code`."""
     try:
         return layout.base / Path(path).relative_to(DEFAULT_BASE)
     except ValueError:
-        return layout.base / path
+        return layout.code / path

@@ -13,9 +13,11 @@ from sagemaker_runtime.errors import missing_extra
 class Gpus:
     """Has no devices where there is no driver. What a device cannot tell, as a MIG, is left out."""
 
-    def __init__(self, are_expected: bool) -> None:
+    def __init__(self) -> None:
         self.limits: dict[str, float] = {}
         self._devices: dict[int, Any] = {}
+
+    def find(self, are_expected: bool) -> None:
         try:
             import pynvml
         except ImportError:

@@ -12,7 +12,7 @@ from sagemaker_runtime.observe.gpus import Gpus
 from sagemaker_runtime.observe.recorder import Recorder, never_failing
 from sagemaker_runtime.observe.usage import Tree, Usage
 
-_SHARE_OF_A_CORE = 0.008
+_SHARE_OF_A_CORE = 0.009
 _PATIENCE = 2.0  # A broken driver or a dead mount can hold a sample for ever.
 
 
@@ -33,7 +33,9 @@ class Profiler:
     def _run(self) -> None:
         with never_failing("starting the profiler"):
             usage = Usage(Tree(self._with_parent), _disks(self._job))
-            gpus = Gpus(are_expected=self._job.gpus > 0)
+            gpus = Gpus()
+            with never_failing("looking for GPUs"):
+                gpus.find(are_expected=self._job.gpus > 0)
             self._recorder.note("limits", limits={**usage.limits, **gpus.limits})
             self._sample_until_stopped(usage, gpus)
 
@@ -43,8 +45,12 @@ class Profiler:
         # Even a job that is shorter than the interval gets one sample.
         while not self._stopped.wait(due - time.monotonic()) or is_first:
             is_first = False
-            with never_failing("taking a sample"):
-                self._recorder.keep_sample({**usage.sample(), **gpus.sample()})
+            sample: dict[str, float] = {}
+            with never_failing("sampling the processes"):
+                sample.update(usage.sample())
+            with never_failing("sampling the GPUs"):
+                sample.update(gpus.sample())
+            self._recorder.keep_sample(sample)
             affordable = started + (time.thread_time() - spent_before) / _SHARE_OF_A_CORE
             due = max(due + self._interval, affordable, time.monotonic() + self._interval / 2)
 

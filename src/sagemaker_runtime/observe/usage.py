@@ -6,17 +6,33 @@ import contextlib
 import os
 import time
 from pathlib import Path
-from typing import Mapping, NamedTuple
+from typing import Mapping
 
 import psutil
 
 from sagemaker_runtime.job import cgroup, machine
 
 
-class _Member(NamedTuple):
-    process: psutil.Process
-    inherited: int
-    """The memory that a fork, such as a data loader's worker, shares with its parent."""
+class _Member:
+    def __init__(self, process: psutil.Process, inherited: int = 0) -> None:
+        """`inherited` is the memory that a fork, as of a data loader, shares with its parent."""
+        self.process = process
+        self._inherited = inherited
+        self._reading: dict[str, float] = {}
+
+    def read(self) -> dict[str, float]:
+        process, reading = self.process, self._reading
+        with process.oneshot():
+            cpu, status = sum(process.cpu_times()[:4]), process.status()
+            # Most processes sleep, and what has not run has not changed.
+            if cpu != reading.get("cpu") or status != psutil.STATUS_SLEEPING:
+                reading["memory"] = max(_private_memory(process) - self._inherited, 0)
+                with contextlib.suppress(psutil.AccessDenied, AttributeError):  # As on macOS.
+                    counters = process.io_counters()
+                    reading.update(read=counters.read_bytes, write=counters.write_bytes)
+        is_running, is_blocked = status == psutil.STATUS_RUNNING, status == psutil.STATUS_DISK_SLEEP
+        reading.update(cpu=cpu, running=is_running, blocked=is_blocked)
+        return reading
 
 
 class Tree:
@@ -25,23 +41,17 @@ class Tree:
     def __init__(self, with_parent: bool) -> None:
         own = psutil.Process(_own_pid())
         root = (own.parent() if with_parent else None) or own
-        self._members = {root.pid: _Member(root, 0)}
+        self._members = {root.pid: _Member(root)}
         self._seen: set[int] = set()
 
     def totals(self) -> dict[str, float]:
         """CPU and I/O count from the start, and include the children that were waited for."""
         self._update()
         totals = dict.fromkeys(("cpu", "memory", "running", "blocked", "read", "write"), 0.0)
-        for process, inherited in self._members.values():
-            with contextlib.suppress(psutil.Error, OSError), process.oneshot():
-                totals["cpu"] += sum(process.cpu_times()[:4])
-                totals["running"] += process.status() == psutil.STATUS_RUNNING
-                totals["blocked"] += process.status() == psutil.STATUS_DISK_SLEEP
-                totals["memory"] += max(_private_memory(process) - inherited, 0)
-                if hasattr(process, "io_counters"):  # Not on macOS.
-                    counters = process.io_counters()
-                    totals["read"] += counters.read_bytes
-                    totals["write"] += counters.write_bytes
+        for member in self._members.values():
+            with contextlib.suppress(psutil.Error, OSError):
+                for key, value in member.read().items():
+                    totals[key] += value
         return totals
 
     def _update(self) -> None:

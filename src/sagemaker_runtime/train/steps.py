@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Callable
 
@@ -33,6 +34,10 @@ def prepare(job: Job, source: str, name: str | None) -> EntryPoint:
     fetch.fetch(source, code, job.region, run_tool)
     found = entry.make_runnable(entry.resolve(name, code, source), code)
     install(needs.find(code, name, job.settings.requirements), code, job.settings)
+    if os.path.isfile(job.layout.hook_file):
+        from sagemaker_runtime.observe import debugger
+
+        debugger.move_hook_into(job.layout)
     return found
 
 
