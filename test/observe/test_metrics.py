@@ -34,6 +34,21 @@ def test_both_streams_are_read_apart_and_pass_unchanged(job):
     assert "never matched" not in run.log
 
 
+@pytest.mark.parametrize("sent", [str(LOSS), json.dumps([{"Name": "loss", "Regex": LOSS["loss"]}])])
+def test_definitions_are_taken_as_the_sdk_spells_them(job, sent):
+    job.hyperparameters["sagemaker_runtime_metrics"] = sent
+    assert job.run("print('loss=1')").code == 0
+    assert numbers(job) == [1]
+
+
+def test_a_script_that_overwrites_its_record_keeps_its_result(cli, tmp_path):
+    script = 'echo "{}" > "$SM_OUTPUT_DATA_DIR/sagemaker-runtime/algo-1/metrics.jsonl"'
+    write_files(tmp_path, {"train.sh": script})
+    run = cli("run", "train.sh", "--out", "out", "--metric", "m=m=(.)")
+    assert run.code == 0 and "cannot write the metrics" in run.log
+    assert RunFolder(tmp_path / "out").read_result().status == "Completed"
+
+
 def test_a_run_folder_has_all_hosts_values_and_the_last(cli, tmp_path):
     script = "print('loss=1 acc=0.5'); print('loss=nan acc=0.75 ppl=inf')"
     write_files(tmp_path, {"train.py": script})

@@ -2,6 +2,7 @@
 
 import html.parser
 import math
+import re
 import shutil
 import subprocess
 import tarfile
@@ -95,6 +96,13 @@ def test_the_output_of_a_sagemaker_job_shows_all_hosts(cli, tmp_path, form):
         assert expected in text
     assert "CPU bottleneck\nalgo-10: " in text and "last 0.002" in text
     assert text.index("Resources of algo-2") < text.index("Resources of algo-10")
+
+
+def test_values_that_came_at_once_are_drawn_by_their_count(cli, tmp_path):
+    write_files(tmp_path, {"train.py": r"print('m=3\nm=2\nm=1')"})
+    cli("run", "train.py", "--out", "out", "--metric", r"m=m=(\d)")
+    markup = (tmp_path / "out/report.html").read_text()
+    assert "by count" in markup and len(set(re.findall(r'<circle cx="(.*?)"', markup))) == 3
 
 
 def test_a_line_that_was_cut_short_is_left_out(cli, tmp_path):

@@ -12,6 +12,7 @@ import zlib
 from pathlib import Path, PurePosixPath
 from typing import Any, Iterable, Iterator, Mapping
 
+from sagemaker_runtime import log
 from sagemaker_runtime.errors import ClientError
 from sagemaker_runtime.observe import record
 from sagemaker_runtime.observe.metrics import LogFollower
@@ -23,6 +24,7 @@ _ABOVE_THE_HOSTS = (
     f"output/data/{record.FOLDER}/",
     f"output/{record.FOLDER}/",
     f"data/{record.FOLDER}/",
+    f"profiler-output/{record.FOLDER}/",
     f".work/*/output/data/{record.FOLDER}/",  # A run folder whose job has not ended.
     "",
 )
@@ -81,9 +83,14 @@ def recorded_values(hosts: Iterable[Path]) -> Iterator[Row]:
 
 def logged_values(logs: Path, definitions: Mapping[str, str]) -> Iterator[Row]:
     """For a job that left no record, as under another `train`. A log does not tell the time."""
-    for path in sorted(logs.glob("*.log"), reverse=True):  # The leader has the last word.
+    unmatched = dict(definitions)
+    paths = _in_order(logs.glob("*.log")) if definitions else []
+    for path in reversed(paths):  # The leader has the last word.
         for value in LogFollower(path, definitions).read(is_complete=True):
+            unmatched.pop(value.name, None)
             yield record.value_row(value, None, path.stem)
+    for name, regex in unmatched.items():
+        log.warning(f"The metric \"{name}\" never matched: no line in {logs} fits '{regex}'.")
 
 
 def with_logged_values(records: list[Record], metrics: Path) -> list[Record]:

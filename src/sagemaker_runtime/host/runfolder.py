@@ -139,7 +139,7 @@ class RunFolder:
                 last = records.write_values(values, self.metrics)
                 result = dataclasses.replace(result, metrics=last)
                 self.write_report(result, hosts)
-        except (ClientError, OSError) as error:
+        except Exception as error:  # Whatever a job did to its record, it keeps its result.
             log.warning(f"cannot write the metrics and the report of {result.name}: {error}")
         return result
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from typing import Any, Callable, Mapping, NamedTuple
 
@@ -91,11 +92,20 @@ def _requirements(value: object) -> tuple[str, ...]:
 
 
 def _metrics(value: object) -> dict[str, str]:
+    if isinstance(value, str):
+        import ast
+
+        # The SDK's generic estimator sends an object as Python prints it.
+        with contextlib.suppress(ValueError, SyntaxError, TypeError):
+            value = ast.literal_eval(value)
+    if isinstance(value, list):  # SageMaker's own `metric_definitions`.
+        with contextlib.suppress(KeyError, TypeError):
+            value = {str(each["Name"]): each["Regex"] for each in value}
     if not isinstance(value, dict) or not all(isinstance(regex, str) for regex in value.values()):
         raise ValueError('a JSON object of name to regex, such as {"loss": "loss=([0-9.]+)"}.')
     for name, regex in value.items():
         _check_regex(name, regex)
-    return value
+    return {str(name): regex for name, regex in value.items()}
 
 
 def _check_regex(name: str, regex: str) -> None:

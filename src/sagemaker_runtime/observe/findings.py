@@ -83,10 +83,11 @@ def _not_finite(record: Record, ranks: list[Series]) -> str:
     if not firsts:
         return ""
     bad, count = sum(each.not_finite_count for each in ranks), sum(each.count for each in ranks)
-    time, value = min(firsts)
+    time, value, _ = min(firsts)
     training = record.training
-    when = f", {units.duration(max(time - training.start, 0))} into training" if training else ""
-    return f"Not finite: {bad:,} of {count:,} values. The first was {units.number(value)}{when}."
+    since = time - training.start if training else -1
+    when = f", {units.duration(since)} into training" if since >= 0 else ""
+    return f"That holds for {bad:,} of {count:,} values. The first was {units.number(value)}{when}."
 
 
 def _not_falling(values: Series) -> str:

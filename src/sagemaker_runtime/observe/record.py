@@ -104,14 +104,13 @@ def read_curves(path: Path) -> dict[Curve, Series]:
 
 
 def add_to_curves(curves: dict[Curve, Series], rows: list[Row]) -> None:
-    """A value that has no time is placed by its number."""
     grouped = collections.defaultdict(list)
     for row in rows:
         grouped[row["name"], row["host"], row.get("rank")].append(row)
     for key, group in grouped.items():
-        series = curves.setdefault(Curve(*key), Series())
-        times = [row["time"] or number for number, row in enumerate(group, series.count + 1)]
-        series.extend(times, [float(row["value"]) for row in group])
+        times = [row["time"] or 0.0 for row in group]  # A value from a log has none.
+        values = [float(row["value"]) for row in group]
+        curves.setdefault(Curve(*key), Series()).extend(times, values)
 
 
 def value_row(value: Value, time: float | None, host: str) -> Row:

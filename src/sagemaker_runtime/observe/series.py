@@ -24,8 +24,8 @@ class Series:
     def __init__(self) -> None:
         self.count = 0
         self.last, self.last_time = math.nan, 0.0
-        self.first_not_finite: tuple[float, float] | None = None
-        """Its time and its value. Such values are in no bucket."""
+        self.first_not_finite: tuple[float, float, int] | None = None
+        """Its time, its value and its number, from 1. Such values are in no bucket."""
         self.not_finite_count = 0
         self._buckets: list[Bucket] = []
         self._size = 1
@@ -37,10 +37,10 @@ class Series:
     def extend(self, times: Sequence[float], values: Sequence[float]) -> None:
         if not values:
             return
-        self.count += len(values)
+        before, self.count = self.count, self.count + len(values)
         self.last, self.last_time = values[-1], times[-1]
         if not math.isfinite(sum(values)):
-            times, values = self._set_aside_not_finite(times, values)
+            times, values = self._set_aside_not_finite(times, values, before)
         at = 0
         while at < len(values):
             is_open = bool(self._buckets) and self._buckets[-1].size < self._size
@@ -53,15 +53,15 @@ class Series:
                 self._size *= 2
 
     def _set_aside_not_finite(
-        self, times: Sequence[float], values: Sequence[float]
+        self, times: Sequence[float], values: Sequence[float], before: int
     ) -> tuple[list[float], list[float]]:
         kept_times, kept_values = [], []
-        for time, value in zip(times, values):
+        for number, (time, value) in enumerate(zip(times, values), before + 1):
             if math.isfinite(value):
                 kept_times.append(time)
                 kept_values.append(value)
             else:
-                self.first_not_finite = self.first_not_finite or (time, value)
+                self.first_not_finite = self.first_not_finite or (time, value, number)
                 self.not_finite_count += 1
         return kept_times, kept_values
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Callable, NamedTuple, Sequence
 
@@ -64,14 +65,17 @@ def figure(
 def _trace(line: Line, points: int) -> list[Bucket]:
     buckets = line.series.buckets
     fewer = series.coarser(buckets, max(math.ceil(len(buckets) / points), 1))
-    return [bucket._replace(time=bucket.time - (line.origin or 0)) for bucket in fewer]
+    if line.origin is not None:
+        return [bucket._replace(time=bucket.time - line.origin) for bucket in fewer]
+    ends = itertools.accumulate(bucket.size for bucket in fewer)
+    return [bucket._replace(time=end - (bucket.size - 1) / 2) for bucket, end in zip(fewer, ends)]
 
 
 def _break(line: Line) -> tuple[float, str] | None:
     if line.series.first_not_finite is None:
         return None
-    time, value = line.series.first_not_finite
-    return time - (line.origin or 0), units.number(value)
+    time, value, number = line.series.first_not_finite
+    return number if line.origin is None else time - line.origin, units.number(value)
 
 
 def _value_axis(

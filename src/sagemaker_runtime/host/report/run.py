@@ -19,6 +19,7 @@ _PHASE_COLORS = {"train": 0, "fetch": 2, "install": 1}
 _OTHER_COLOR = 7
 _NAMED_FROM_SHARE = 8
 _LISTED_HOSTS = 3
+_BURST = 0.1
 _POINTS_OF_METRICS = 8192
 
 
@@ -172,14 +173,29 @@ def _metrics(records: Sequence[Record], origin: float | None, span: float) -> Ht
     for record in records:
         for curve, values in record.metrics.items():
             named.setdefault(curve.name, {})[curve] = values
-    figures = []
-    for name, curves in named.items():
-        ordered = sorted(curves, key=lambda curve: curve.rank or 0)
-        labels = [_writer(curve) if len(curves) > 1 else "" for curve in ordered]
-        lines = [chart.Line(label, curves[each], origin) for label, each in zip(labels, ordered)]
-        note, points = _summary(list(curves.values())), _POINTS_OF_METRICS // len(named)
-        figures.append(chart.figure(name, lines, note=note, span=span, points=points))
+    points = _POINTS_OF_METRICS // max(len(named), 1)
+    figures = [_metric(name, curves, origin, span, points) for name, curves in named.items()]
     return page.section("Metrics", page.grid(figures)) if figures else None
+
+
+def _metric(
+    name: str, curves: dict[Curve, Series], origin: float | None, span: float, points: int
+) -> Html:
+    note = _summary(list(curves.values()))
+    if not any(_spreads_over(span, values) for values in curves.values()):
+        origin, span, note = None, 0, f"{note}, by count"
+    lines = [
+        chart.Line(_writer(curve) if len(curves) > 1 else "", curves[curve], origin)
+        for curve in sorted(curves, key=lambda curve: curve.rank or 0)
+    ]
+    return chart.figure(name, lines, note=note, span=span, points=points)
+
+
+def _spreads_over(span: float, values: Series) -> bool:
+    """Values that came in one burst, or have no time, would make a vertical line."""
+    if not values.last_time or values.count == 1 or not values.buckets:
+        return bool(values.last_time)
+    return values.last_time - values.buckets[0].time > _BURST * span
 
 
 def _writer(curve: Curve) -> str:
