@@ -17,6 +17,7 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 60, 366, 12, 148
 _COLORS = 8
 _POINTS_OF_A_LINE, _FEWEST_POINTS = 256, 16
 _DOTTED_UP_TO = 24
+_EMPTY = 1e6  # The top of an axis of bytes whose values are all zero.
 _LOG_FROM_RATIO = 1000
 _LIMIT_WITHIN = 8  # A limit further off than this many peaks would flatten the curve.
 
@@ -85,7 +86,7 @@ def _value_axis(
     high = max((bucket.high for bucket in buckets), default=0)
     if unit:
         is_near = limit and (limit <= _LIMIT_WITHIN * high or unit in (units.percent, units.cores))
-        return axes.linear(0, max(high, limit if limit and is_near else 0) or 4, unit)
+        return axes.linear(0, max(high, limit if limit and is_near else 0) or _EMPTY, unit)
     if low > 0 and high / low >= _LOG_FROM_RATIO:
         return axes.logarithmic(low, high)
     return axes.linear(low, high, units.number)

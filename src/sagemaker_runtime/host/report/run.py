@@ -19,7 +19,7 @@ _PHASE_COLORS = {"train": 0, "fetch": 2, "install": 1}
 _OTHER_COLOR = 7
 _NAMED_FROM_SHARE = 8
 _LISTED_HOSTS = 3
-_BURST = 0.1
+_BURST, _BURST_SHARE = 1.0, 0.1
 _POINTS_OF_METRICS = 8192
 
 
@@ -195,7 +195,7 @@ def _spreads_over(span: float, values: Series) -> bool:
     """Values that came in one burst, or have no time, would make a vertical line."""
     if not values.last_time or values.count == 1 or not values.buckets:
         return bool(values.last_time)
-    return values.last_time - values.buckets[0].time > _BURST * span
+    return values.last_time - values.buckets[0].time > max(_BURST_SHARE * span, _BURST)
 
 
 def _writer(curve: Curve) -> str:
