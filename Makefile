@@ -46,3 +46,5 @@ $(TEST_RIGS)/%/.ready: requirements/rigs/%.txt
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/python $(PIP_INSTALL) -r $<
 	touch $@
+
+include test/containers/images.mk

@@ -35,28 +35,33 @@ def delivered(
     Downloads go below `work`. `on_fault` is called from another thread if an epoch was
     cut short. The job must then fail.
     """
-    mounts = []
     with contextlib.ExitStack() as feeds:
         for channel in channels:
-            source = Path(channel.source)
+            path = _local_path(channel, work)
             if channel.is_on_s3:
-                source = work / "downloads" / channel.name
-                s3prefix.download(channel, source)
+                s3prefix.download(channel, path)
             if channel.mode == "Pipe":
-                files = pipefeed.files_in(source)
+                files = pipefeed.files_in(path)
                 for layout in layouts:
                     feeds.enter_context(pipefeed.Feed(layout, channel.name, files, on_fault))
-            else:
-                mounts.append(_mount(channel, source))
-        yield mounts
+        yield mounts(channels, work)
 
 
-def _mount(channel: Channel, source: Path) -> Mount:
+def mounts(channels: Sequence[Channel], work: Path) -> list[Mount]:
+    return [_mount(each, _local_path(each, work)) for each in channels if each.mode != "Pipe"]
+
+
+def _local_path(channel: Channel, work: Path) -> Path:
+    return work / "downloads" / channel.name if channel.is_on_s3 else Path(channel.source)
+
+
+def _mount(channel: Channel, path: Path) -> Mount:
     target = Layout(Path()).channel(channel.name)
-    is_own_copy = channel.is_on_s3 and channel.mode == "File"
-    if not os.path.isdir(source):
-        target /= source.name
-    return Mount(source, target, is_writable=is_own_copy or channel.access == "rw")
+    if channel.is_on_s3:  # On SageMaker too, File mode gives the job a copy of its own.
+        return Mount(path, target, is_writable=channel.mode == "File")
+    return Mount(
+        path, target if os.path.isdir(path) else target / path.name, channel.access == "rw"
+    )
 
 
 def link(mounts: Sequence[Mount], layout: Layout) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from sagemaker_runtime import aws
 from sagemaker_runtime.errors import ClientError, did_you_mean
 from sagemaker_runtime.host import yamlfile
+from sagemaker_runtime.host.runfolder import RunFolder
 from sagemaker_runtime.host.spec import Channel
 
 MODES = ("File", "FastFile", "Pipe")
@@ -53,7 +54,7 @@ def checked(channel: Channel) -> Channel:
     return channel
 
 
-def check_present(channel: Channel, backend: str) -> None:
+def check_present(channel: Channel, backend: str, out: Path) -> None:
     """Looks at the path alone, and never into it."""
     if channel.is_on_s3 or (channel.file_system and backend == "sagemaker"):
         return
@@ -66,4 +67,10 @@ def check_present(channel: Channel, backend: str) -> None:
         raise ClientError(
             f"channel {channel.name}: {channel.source} does not exist. "
             "Name a folder, a file or an s3:// prefix."
+        )
+    folder, path = RunFolder(out.resolve()), Path(channel.source).resolve()
+    if folder.path in path.parents and folder.checkpoints not in (path, *path.parents):
+        raise ClientError(
+            f"channel {channel.name} is inside {out}, which this run would clear. "
+            "Choose another --out."
         )

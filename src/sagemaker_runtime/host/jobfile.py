@@ -11,7 +11,7 @@ from typing import Any, Callable, Iterator
 from sagemaker_runtime import textfiles
 from sagemaker_runtime.errors import ClientError
 from sagemaker_runtime.host import backends, channelspec, envfile, paramfile, yamlfile
-from sagemaker_runtime.host.spec import DISTRIBUTION_KEYS, Channel, FileSystem
+from sagemaker_runtime.host.spec import DISTRIBUTION_KEYS, ENGINES, Channel, FileSystem
 from sagemaker_runtime.host.yamlfile import Section
 
 FORMAT = 1
@@ -64,6 +64,8 @@ SINGLE_VALUES: dict[str, Callable[[Section, str], Any]] = {
     "max_run": Section.seconds,
     "backend": lambda file, key: file.choice(key, backends.NAMES),
     "image": Section.text,
+    "engine": lambda file, key: file.choice(key, ENGINES),
+    "engine_options": Section.texts,
     "out": Section.path,
     "no_wait": Section.switch,
     "dry_run": Section.switch,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from pathlib import Path
 from typing import Any, Sequence
@@ -71,7 +72,7 @@ def collect(spec: JobSpec, folder: RunFolder, ending: Ending, started: float) ->
     packing.pack_merged({each.host: each.layout.output_data for each in hosts}, folder.output)
     if any(each.layout.tensors.is_dir() for each in hosts):
         packing.pack_merged({each.host: each.layout.tensors for each in hosts}, folder.tensors)
-    failures = [(each.exit_code, _reason(each)) for each in ending.exits if each.exit_code]
+    failures = [(each.exit_code, _reason(each, folder)) for each in ending.exits if each.exit_code]
     # A host that only lost its peer knows less than that peer.
     failures.sort(key=lambda failure: failure[1].startswith("ClusterError"))
     if ending.fault:
@@ -81,9 +82,18 @@ def collect(spec: JobSpec, folder: RunFolder, ending: Ending, started: float) ->
     return folder.finish(spec, status, exit_code, reason, started)
 
 
-def _reason(exit: HostExit) -> str:
+def _reason(exit: HostExit, folder: RunFolder) -> str:
     try:
         with open(exit.layout.failure, errors="replace") as file:
             return file.read(1 << 16)
     except OSError:
-        return f"train exited with code {exit.exit_code} on {exit.host}, and left no reason."
+        reason = f"{exit.host} exited with code {exit.exit_code}, and wrote no failure file."
+        last = _last_words(folder.log(exit.host))
+        return f"{reason} Its log ends: {last}" if last else reason
+
+
+def _last_words(log: Path) -> str:
+    with contextlib.suppress(OSError), log.open("rb") as file:
+        file.seek(max(log.stat().st_size - 500, 0))
+        return " ".join(file.read().decode(errors="replace").strip().splitlines()[-3:])
+    return ""

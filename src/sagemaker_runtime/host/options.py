@@ -7,16 +7,17 @@ import dataclasses
 import math
 import os
 import re
+import shlex
 import sys
 import time
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Sequence
 
 from sagemaker_runtime import aws, log, masking
 from sagemaker_runtime.errors import ClientError, did_you_mean
 from sagemaker_runtime.host import backends, channelspec, jobfile, limits, yamlfile
 from sagemaker_runtime.host.jobfile import Given
-from sagemaker_runtime.host.spec import DISTRIBUTION_KEYS, Cloud, JobSpec
+from sagemaker_runtime.host.spec import DISTRIBUTION_KEYS, ENGINES, Cloud, JobSpec
 from sagemaker_runtime.job.hyperparameters import Verbatim
 
 
@@ -64,6 +65,8 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
     add = group.add_argument
     add("--backend", choices=backends.NAMES, help="default: local")
     add("--image", help="for the container and sagemaker backends")
+    add("--engine", choices=ENGINES, help="of the container backend (default: the first found)")
+    many("--engine-options", metavar="WORDS", help="for its `run`: --engine-options='--gpus all'")
     add("--role", help="SageMaker's execution role")
     many("--instance-type", metavar="TYPE", help="SageMaker's; further ones are fallbacks")
     add("--output-path", metavar="S3_URI", help="where SageMaker puts the results")
@@ -81,9 +84,11 @@ def request(options: argparse.Namespace) -> Request:
     backend = values.get("backend", "local")
     if values.get("no_wait") and backend not in backends.OUTLIVE_THE_COMMAND:
         raise ClientError(f"--no-wait is for Slurm and SageMaker: a {backend} job ends with us.")
-    for channel in given.channels.values():
-        channelspec.check_present(channel, backend)
     spec = _spec(given, values, base=Path(options.job).parent if is_file else Path())
+    for channel in spec.channels:
+        channelspec.check_present(channel, backend, spec.out)
+    if backend in ("local", "slurm") and options.image:
+        log.warning(f"the {backend} backend uses no image. For that, add --backend container.")
     _warn_of_arguments(spec, spec.settings(os.environ).args)
     if backend != "sagemaker":
         for problem in limits.problems(spec):
@@ -131,6 +136,8 @@ def _spec(given: Given, values: dict[str, Any], base: Path) -> JobSpec:
         profile=values.get("profile", False),
         max_run=values.get("max_run"),
         image=values.get("image"),
+        engine=values.get("engine"),
+        engine_options=_words(values.get("engine_options", ())),
         cloud=Cloud(instance_types=tuple(values.get("instance_type", ())), **cloud),
         launch=values.get("launch") or {},
         private_files=tuple(Path(os.path.abspath(path)) for path in given.env_files),
@@ -215,6 +222,13 @@ def _seconds(text: str) -> float:
     except ValueError:
         pass
     raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds, such as 3600")
+
+
+def _words(texts: Sequence[str]) -> tuple[str, ...]:
+    try:
+        return tuple(word for text in texts for word in shlex.split(text))
+    except ValueError:
+        raise ClientError("the engine's options have a quote that is never closed.") from None
 
 
 def _pairs(texts: list[str] | None, form: str) -> list[tuple[str, str]]:

@@ -12,7 +12,8 @@ from sagemaker_runtime.errors import ClientError
 
 # Blanks after the backslash cannot be seen in an editor, and are never meant.
 _CONTINUATION = r"\\[ \t]*(?:\n|\Z)"
-_BETWEEN_WORDS = re.compile(rf"(?:[ \t]|{_CONTINUATION}|#.*)*")
+_COMMENT = r"#.*|`#[^`]*`|\\[ \t]+#.*\n?"
+_BETWEEN_WORDS = re.compile(rf"(?:[ \t]|{_CONTINUATION}|{_COMMENT})*")
 _REDIRECTION = re.compile(r"&>>?|[0-9]*(?:<<<|<<|>>|[<>]&|>\||[<>])(?!\()")
 _SEPARATOR = re.compile(r"[\n;&|()]")
 _EXPANSION = r"\$(?:\{[^}]*\}?|[A-Za-z_][A-Za-z0-9_]*|[0-9@*#?$!(\[-])|`(?:\\.|[^`\\])*`?"

@@ -10,7 +10,9 @@ from sagemaker_runtime import masking
 from sagemaker_runtime.job import cluster, definition, hyperparameters, settings
 from sagemaker_runtime.job.settings import Settings
 
+ENGINES = ("docker", "podman")
 DISTRIBUTION_KEYS = {"mpi": cluster.MPI_KEY, "torchrun": cluster.TORCHRUN_KEY}
+_SHORTEST_HIDDEN = 8
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,8 @@ class JobSpec:
     profile: bool = False
     max_run: float | None = None
     image: str | None = None
+    engine: str | None = None
+    engine_options: tuple[str, ...] = ()
     cloud: Cloud = Cloud()
     launch: Mapping[str, Any] = field(default_factory=dict)
     """What only Slurm needs to know, unchecked. From a job file, it is a `yamlfile.Section`."""
@@ -100,4 +104,12 @@ class JobSpec:
         chosen = settings.read(parameters, environment)
         masking.learn(environment, chosen.secrets)
         masking.learn(parameters)
+        self._hide_environment(public=" ".join([self.name, str(self.out), *sent.values()]))
         return chosen
+
+    def _hide_environment(self, public: str) -> None:
+        """Any value may be a secret. Hiding a short word or a number would only spoil the log."""
+        for value in self.environment.values():
+            is_text = not isinstance(hyperparameters.decode(value), (int, float))
+            if is_text and len(value) >= _SHORTEST_HIDDEN and value not in public:
+                masking.hide(value)

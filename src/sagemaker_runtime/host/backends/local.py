@@ -36,7 +36,9 @@ class LocalBackend(AttachedBackend):
         with tempfile.TemporaryDirectory() as scratch, _reserved_port() as port:
             command = self._command(spec, leader, Layout(Path(scratch, leader)), spec.source, port)
             argv = [*command.argv, "--dry-run"]
-            done = subprocess.run(argv, env=command.env, cwd=scratch, capture_output=True)
+            done = subprocess.run(
+                argv, env=command.env, cwd=command.layout.base, capture_output=True
+            )
         said = os.fsdecode(done.stderr + done.stdout).replace(scratch, str(work)).strip()
         if done.returncode:
             raise ClientError(said.replace("ClientError: ", ""))
@@ -46,7 +48,7 @@ class LocalBackend(AttachedBackend):
         self, spec: JobSpec, mounts: list[Mount], while_running: contextlib.ExitStack
     ) -> list[HostCommand]:
         folder = RunFolder(spec.out)
-        source = packing.snapshot(spec, folder.work / "sourcedir.tar.gz")
+        source = packing.snapshot(spec, folder.work / packing.SOURCE_NAME)
         port = while_running.enter_context(_reserved_port())
         commands = []
         for host, layout in self.layouts(spec).items():

@@ -1,0 +1,181 @@
+"""Turns a job into containers that see the real `/opt/ml`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from pathlib import Path
+from typing import Sequence
+
+from sagemaker_runtime import log, masking
+from sagemaker_runtime.errors import ClientError
+from sagemaker_runtime.host import channels, jobfolder, packing
+from sagemaker_runtime.host.backends.attached import AttachedBackend
+from sagemaker_runtime.host.backends.container import guard
+from sagemaker_runtime.host.backends.container.engine import Engine, mount_option
+from sagemaker_runtime.host.channels import Mount
+from sagemaker_runtime.host.processes import HostCommand
+from sagemaker_runtime.host.runfolder import RunFolder
+from sagemaker_runtime.host.spec import JobSpec
+from sagemaker_runtime.job import settings
+from sagemaker_runtime.job.hyperparameters import as_json
+from sagemaker_runtime.job.layout import DEFAULT_BASE, Layout
+
+_INSIDE = Layout(Path(DEFAULT_BASE))
+_ROOT = ("", "0", "root")
+_LABEL = "sagemaker-runtime"
+# Relabelling a mount for SELinux would walk it, and change it.
+_ALWAYS = ("--rm", "--security-opt=label=disable")
+
+
+class ContainerBackend(AttachedBackend):
+    def hosts(self, spec: JobSpec) -> list[str]:
+        return sorted(f"algo-{n + 1}" for n in range(spec.hosts))
+
+    def plan(self, spec: JobSpec) -> str:
+        engine, folder = _engine(spec), RunFolder(spec.out)
+        mounts = [*channels.mounts(spec.channels, folder.work), jobfolder.checkpoints(folder)]
+        lines = [*jobfolder.describe(spec), f"Source: {spec.source}, to run {spec.entry_point}"]
+        lines += [f"Hyperparameters: {as_json(masking.mask_named(spec.hyperparameters))}"]
+        network = ["--network", spec.name] if _needs_network(spec) else []
+        for host, layout in self.layouts(spec).items():
+            arguments = _run_arguments(spec, host, layout, [*mounts, _source(spec)], network)
+            lines.append(masking.mask_command([engine.program, "run", *arguments]))
+        return masking.mask("\n".join(lines))
+
+    def check(self, spec: JobSpec) -> None:
+        _engine(spec).user_of(str(spec.image))
+        super().check(spec)
+
+    def commands(
+        self, spec: JobSpec, mounts: list[Mount], while_running: contextlib.ExitStack
+    ) -> list[HostCommand]:
+        engine, folder, layouts = _engine(spec), RunFolder(spec.out), self.layouts(spec)
+        source = _bring_source(spec)
+        mounts = [*mounts, jobfolder.checkpoints(folder), source]
+        for host, layout in layouts.items():
+            resources = jobfolder.resources(host, list(layouts), "eth0")
+            jobfolder.lay_out(spec, layout, resources, str(_INSIDE.base / source.target), _INSIDE)
+            _prepare_for_mounts(layout, mounts)
+        tidy_up: list[list[str]] = []
+        while_running.callback(_tidy_up, engine, tidy_up)
+        network: dict[str, list[str]] = {}
+        if _needs_network(spec):
+            tidy_up.append(["network", "rm", spec.name])
+            engine.call("network", "create", f"--label={_LABEL}={spec.name}", spec.name)
+            naming = engine.naming_options(spec.name, list(layouts))
+            network = {host: ["--network", spec.name, *naming[host]] for host in layouts}
+        tidy_up += _lend_files(spec, engine, list(layouts.values()), mounts)
+        chosen = {k: v for k, v in os.environ.items() if k.startswith(settings.VARIABLE_PREFIX)}
+        environment = {**chosen, "TRAINING_JOB_NAME": spec.name, **spec.environment}
+        grace, commands = spec.settings(os.environ).stop_grace, []
+        for host, layout in layouts.items():
+            arguments = _run_arguments(spec, host, layout, mounts, network.get(host, []))
+            name = _container_name(spec, host)
+            order = guard.Order(engine.program, name, arguments, environment, grace, tidy_up)
+            commands.append(HostCommand(host, *order.command(), layout))
+        return commands
+
+
+def _engine(spec: JobSpec) -> Engine:
+    if not spec.image or spec.image.startswith("-"):
+        raise ClientError("the container backend needs an image's name: --image NAME.")
+    return Engine.find(spec.engine)
+
+
+def _own_option(spec: JobSpec, *names: str) -> str | None:
+    """The value that the user gave one of these options of the engine."""
+    words = spec.engine_options
+    for word, following in zip(words, [*words[1:], ""]):
+        name, equals, value = word.partition("=")
+        if name in names:
+            return value if equals else following
+    return None
+
+
+def _needs_network(spec: JobSpec) -> bool:
+    return spec.hosts > 1 and not _own_option(spec, "--network", "--net")
+
+
+def _container_name(spec: JobSpec, host: str) -> str:
+    return f"{spec.name}-{host}"
+
+
+def _run_arguments(
+    spec: JobSpec, host: str, layout: Layout, mounts: Sequence[Mount], network: Sequence[str]
+) -> list[str]:
+    arguments = [*_ALWAYS, f"--name={_container_name(spec, host)}", f"--hostname={host}", *network]
+    arguments += [f"--label={_LABEL}={spec.name}", "--stop-signal=SIGTERM"]
+    if not _own_option(spec, "--shm-size", "--ipc"):  # Data loaders outgrow the default 64 MB.
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        arguments.append(f"--shm-size={memory // 2 >> 20}m")
+    for source, target, is_writable in (Mount(layout.base, Path(), True), *mounts):
+        arguments.append(mount_option(source, _INSIDE.base / target, is_writable))
+    return [*arguments, *spec.engine_options, str(spec.image), "train"]
+
+
+def _source(spec: JobSpec) -> Mount:
+    is_file = os.path.isfile(spec.source)
+    path = Path(spec.source) if is_file else RunFolder(spec.out).work / packing.SOURCE_NAME
+    return Mount(path, Path("input", "source", path.name), is_writable=False)
+
+
+def _bring_source(spec: JobSpec) -> Mount:
+    """From S3 too it is fetched here, so that the container needs no credentials."""
+    mount = _source(spec)
+    if spec.source.startswith("s3://"):
+        from sagemaker_runtime.source import s3
+
+        s3.download(spec.source, str(mount.source), None)
+    else:
+        packing.snapshot(spec, mount.source)
+    if mount.source != Path(spec.source):
+        mount.source.chmod(0o644)
+    return mount
+
+
+def _prepare_for_mounts(layout: Layout, mounts: Sequence[Mount]) -> None:
+    """The engine would make the mount points root's. The folder above keeps all this private."""
+    for mount in mounts:
+        point = layout.base / mount.target
+        point.parent.mkdir(exist_ok=True)
+        if mount.source.is_dir():
+            point.mkdir()
+        else:
+            point.touch()
+    for path in (layout.base, *layout.base.rglob("*")):
+        path.chmod(0o755 if path.is_dir() else 0o644)
+
+
+def _lend_files(
+    spec: JobSpec, engine: Engine, layouts: Sequence[Layout], mounts: Sequence[Mount]
+) -> list[list[str]]:
+    """Give the container's user what it must write. Returns the command that takes it back.
+
+    Only the engine may change owners, so it does both. A user's own channels are never touched.
+    """
+    folder = RunFolder(spec.out)
+    user = _own_option(spec, "--user", "-u") or engine.user_of(str(spec.image))
+    is_root = user.partition(":")[0] in _ROOT
+    if _own_option(spec, "--userns") or (is_root and os.geteuid() == 0):
+        return []
+
+    def chown(owner: str, paths: Sequence[Path]) -> list[str]:
+        view = mount_option(folder.path, Path("/job"), is_writable=True)
+        options = [*_ALWAYS, "--network=none", "--user=0", "--entrypoint=chown", view]
+        inside = [str("/job" / path.relative_to(folder.path)) for path in paths]
+        return ["run", *options, str(spec.image), "-R", owner, *inside]
+
+    if not is_root:
+        written = [path for each in layouts for path in (each.code, each.model, each.output)]
+        downloads = [mount.source for mount in mounts if folder.work in mount.source.parents]
+        engine.call(*chown(user, [*written, *downloads, folder.checkpoints]))
+    return [chown("--reference=/job/logs", [folder.work, folder.checkpoints])]
+
+
+def _tidy_up(engine: Engine, commands: Sequence[Sequence[str]]) -> None:
+    for arguments in commands:
+        try:
+            engine.call(*arguments)
+        except ClientError as error:
+            log.warning(str(error))

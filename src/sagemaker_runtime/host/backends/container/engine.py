@@ -1,0 +1,75 @@
+"""The docker or podman command, and the few places where the two differ."""
+
+from __future__ import annotations
+
+import csv
+import io
+import ipaddress
+import json
+import shutil
+import subprocess
+from pathlib import PurePath
+from typing import NamedTuple, Sequence
+
+from sagemaker_runtime import console, log
+from sagemaker_runtime.errors import ClientError
+from sagemaker_runtime.host.spec import ENGINES
+
+
+class Engine(NamedTuple):
+    program: str
+
+    @classmethod
+    def find(cls, chosen: str | None) -> Engine:
+        candidates = [chosen] if chosen else ENGINES
+        for name in filter(shutil.which, candidates):
+            return cls(name)
+        raise ClientError(
+            f"the container backend needs {' or '.join(candidates)} on PATH. "
+            "Install it, or use --backend local."
+        )
+
+    def call(self, *arguments: str) -> str:
+        done = subprocess.run(
+            [self.program, *arguments],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            start_new_session=True,  # A second Ctrl-C must not cut a clean-up short.
+        )
+        if done.returncode:
+            said = " ".join(done.stderr.decode(errors="replace").split())[-500:]
+            raise ClientError(f"`{self.program} {' '.join(arguments[:2])}` failed: {said}")
+        return done.stdout.decode(errors="replace").strip()
+
+    def user_of(self, image: str) -> str:
+        """Whom the image runs as. It is pulled if it is not here."""
+        inspect = ("image", "inspect", "--format", "{{.Config.User}}", image)
+        try:
+            return self.call(*inspect)
+        except ClientError:
+            self.call("version")  # Says so if it is the daemon that is missing.
+        log.info(f"The image {image} is not here. Pulling it.")
+        if subprocess.run([self.program, "pull", image], stdout=console.STDERR).returncode:
+            raise ClientError(
+                f"the image {image} is not here, and cannot be pulled. "
+                f"Check its name, build it, or use `{self.program} login`."
+            )
+        return self.call(*inspect)
+
+    def naming_options(self, network: str, hosts: Sequence[str]) -> dict[str, list[str]]:
+        """For each host, the options that let the others find it by name on this network."""
+        (details,) = json.loads(self.call("network", "inspect", network))
+        if details.get("dns_enabled", True):  # Only podman can be without a name server.
+            return {host: ["--network-alias", host] for host in hosts}
+        subnet = ipaddress.ip_network(details["subnets"][0]["subnet"])
+        addresses = {host: subnet[2 + n] for n, host in enumerate(hosts)}
+        names = [f"--add-host={host}:{address}" for host, address in addresses.items()]
+        return {host: [f"--ip={address}", *names] for host, address in addresses.items()}
+
+
+def mount_option(source: PurePath, target: PurePath, is_writable: bool) -> str:
+    """Unlike `--volume`, this takes any path: both engines read it as a line of CSV."""
+    fields = ["type=bind", f"source={source}", f"target={target}"]
+    line = io.StringIO()
+    csv.writer(line).writerow(fields if is_writable else [*fields, "readonly"])
+    return "--mount=" + line.getvalue()[: -len("\r\n")]
