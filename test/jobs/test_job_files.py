@@ -70,6 +70,7 @@ def test_a_job_file_works_from_elsewhere_and_a_flag_beats_it(cli, tmp_path):
         ("backend: docker", "line 2: backend is 'docker'"),
         ("env_file: gone", "line 2: "),
         ("environment:\n\tA: b", "line 3: not valid YAML"),
+        ("role:\xa0r\nhosts: 2", "no-break space"),
         ("role: !!python/name:os.system x", "line 2: the tag"),
         ("role: &a [*a]", "holds itself"),
         ("---\nhosts: 2", "line 3: a second YAML document"),

@@ -144,7 +144,7 @@ def read(path: Path) -> Section:
             raise _error_at(path, documents[1], "a second YAML document starts. Keep one.")
         content = _Builder(path).value(documents[0]) if documents else Section(path)
     except yaml.MarkedYAMLError as error:
-        raise _syntax_error(path, error) from None
+        raise _syntax_error(path, text, error) from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise ClientError(f"{path}, line {line}: remove the control character here.") from None
@@ -155,12 +155,13 @@ def read(path: Path) -> Section:
     return content
 
 
-def _syntax_error(path: Path, error: yaml.MarkedYAMLError) -> ClientError:
+def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> ClientError:
     mark, start = error.problem_mark, error.context_mark
     context = f" {error.context} from line {start.line + 1}" if start and error.context else ""
-    has_tab = "'\\t'" in str(error.problem)
-    advice = "Use spaces, not tabs." if has_tab else "Check the indentation and the quotes."
     line = mark.line + 1 if mark else 1
+    advice = "Check the indentation and the quotes."
+    if re.search("[\t\xa0]", "".join(text.split("\n")[max(line - 2, 0) : line])):
+        advice = "Use plain spaces: there is a tab or a no-break space here or just above."
     return ClientError(f"{path}, line {line}: not valid YAML: {error.problem}{context}. {advice}")
 
 
