@@ -31,6 +31,8 @@ def found(tmp_path, **trace):
         ({"cpu": 2, "running": 8}, ["CPU bottleneck"], "8 cores"),
         ({**IDLE, "blocked": 2}, ["I/O bottleneck"], "reading 50 MB/s"),
         ({**IDLE, "iowait": 60, "gpu__0": 5}, ["I/O bottleneck", "Low GPU use"], "100% of"),
+        ({"cpu": 0.4, "running": 8, "iowait": 0}, ["I/O bottleneck"], "100% of"),
+        ({"memory": lambda s: 1e8 * s * (s < 9), "seconds": 9}, ["Growing memory"], "200 MB"),
         (IDLE, ["Unused cores"], "1 core on average, and has 8 cores"),
         ({**IDLE, "iowait": 60, "read": 0}, ["Unused cores"], "1 core"),
         ({"gpu__0": lambda s: 100 * (s % 4 == 0)}, ["Low GPU use"], "25% of the time"),

@@ -135,7 +135,6 @@ def test_a_job_that_fills_its_disk_is_told_and_still_succeeds(job):
     script = """
         await_samples(1)
         open(os.environ["SM_MODEL_DIR"] + "/weights", "wb").write(bytes(20_500_000))
-        await_samples(2)
     """
     run = profile(job, script, prefix=["unshare", "--mount", "sh", "-c", mount, "sh"])
     assert "Filling disk. The disk of the model folder filled up to 20.5 MB of 21 MB" in run.log

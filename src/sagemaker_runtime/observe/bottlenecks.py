@@ -1,4 +1,4 @@
-"""The findings about resources. They look at the training phase alone."""
+"""The findings about resources. They look at the training phase."""
 
 from __future__ import annotations
 
@@ -16,6 +16,9 @@ _SHORTEST = 3.0
 _MOSTLY = 0.5
 _CPU_FULL = 0.9
 _CPU_SPARE = 0.6
+_WORST_CROWDING = 6  # A ready process gets at least one part in this many of a core.
+_HELD_UP = 0.25
+_MOVING_DATA = 1e6
 _IOWAIT_HIGH = 30
 _GPU_STARVED, _GPU_LOW, _GPU_GAP = 50, 70, 30
 _LEAST_GROWTH = 32e6
@@ -51,7 +54,9 @@ class _Training:
 
     def cpu_wanted(self, time: float) -> float:
         """A process that is ready to run wants a core, also when other jobs hold them all."""
-        return max(self.at("cpu", time), self.at("running", time)) / self.limits["cpu"]
+        used = self.at("cpu", time)
+        ready = min(self.at("running", time), _WORST_CROWDING * used)
+        return max(used, ready) / self.limits["cpu"]
 
     def gpus_starve(self, time: float) -> bool:
         """Also true where there is no GPU to keep busy."""
@@ -72,7 +77,7 @@ def of_resources(record: Record) -> Iterator[Finding]:
             yield from bottlenecks or _unused_cores(training)
         yield from _gpu_use(training)
         yield from _growing_memory(training)
-    yield from _filling_disks(training)
+    yield from _filling_disks(record, training)
 
 
 def _cpu_bottleneck(training: _Training) -> Iterator[Finding]:
@@ -93,10 +98,13 @@ def _cpu_bottleneck(training: _Training) -> Iterator[Finding]:
 
 def _io_bottleneck(training: _Training) -> Iterator[Finding]:
     def waits(time: float) -> bool:
-        # The machine's I/O wait may be another job's, so it counts only while ours moves data.
-        moves_data = training.at("read", time) + training.at("write", time) > 1e6
-        is_blocked = training.at("blocked", time) >= _MOSTLY
-        return is_blocked or (moves_data and training.at("iowait", time) >= _IOWAIT_HIGH)
+        if training.at("blocked", time) >= _MOSTLY:
+            return True
+        if training.at("read", time) + training.at("write", time) < _MOVING_DATA:
+            return False  # The machine's I/O wait is then another job's.
+        # Some virtual disks show no I/O wait, only a process that is awake and gets nowhere.
+        is_held_up = training.at("cpu", time) < _HELD_UP * training.at("running", time)
+        return is_held_up or training.at("iowait", time) >= _IOWAIT_HIGH
 
     share = statistics.fmean(
         waits(time) and training.gpus_starve(time) and training.cpu_wanted(time) < _CPU_FULL
@@ -154,7 +162,8 @@ def _gpu_use(training: _Training) -> Iterator[Finding]:
 def _growing_memory(training: _Training) -> Iterator[Finding]:
     for key in (*training.of_kind("memory"), *training.of_kind("gpu_memory")):
         buckets = training.samples[key]
-        growth = _steady_growth(buckets[len(buckets) // 5 :])  # A job loads its data first.
+        # A job loads its data first, and the last sample may find it gone.
+        growth = _steady_growth(buckets[len(buckets) // 5 : -1])
         if growth and growth[1].mean >= growth[0].mean * (1 + _LEAST_GROWTH_SHARE):
             where = f"The memory of GPU {_label(key)}" if ":" in key else "It"
             yield Finding(
@@ -165,13 +174,14 @@ def _growing_memory(training: _Training) -> Iterator[Finding]:
             )
 
 
-def _filling_disks(training: _Training) -> Iterator[Finding]:
-    for key in (*training.of_kind("disk"), *training.of_kind("shm")):
-        buckets, limit = training.samples[key], training.limits.get(key)
-        if not limit:
+def _filling_disks(record: Record, training: _Training) -> Iterator[Finding]:
+    """An install can fill a disk too, so the peak is that of the whole job."""
+    for key, values in record.resources.items():
+        limit = record.limits.get(key)
+        if not key.startswith(("disk:", "shm")) or not limit or not values.buckets:
             continue
-        start, peak = buckets[0].low, max(bucket.high for bucket in buckets)
-        growth = _steady_growth(buckets)
+        start, peak = values.buckets[0].low, max(bucket.high for bucket in values.buckets)
+        growth = _steady_growth(training.samples.get(key, []))
         if peak >= _NEARLY_FULL * limit and peak - start >= (limit - start) / 2 > 0:
             evidence = f"filled up to {units.size(peak)} of {units.size(limit)}."
         elif growth and _seconds_left(*growth, limit) < _FULL_WITHIN:

@@ -31,13 +31,16 @@ class Profiler:
         self._thread.join(_PATIENCE)
 
     def _run(self) -> None:
-        with never_failing("starting the profiler"):
+        with never_failing("the profiler"):
             usage = Usage(Tree(self._with_parent), _disks(self._job))
+            # A disk can fill, and end the job, between two samples.
+            self._recorder.note("disks", used=usage.disk_space())
             gpus = Gpus()
             with never_failing("looking for GPUs"):
                 gpus.find(are_expected=self._job.gpus > 0)
             self._recorder.note("limits", limits={**usage.limits, **gpus.limits})
             self._sample_until_stopped(usage, gpus)
+            self._recorder.note("disks", used=usage.disk_space())
 
     def _sample_until_stopped(self, usage: Usage, gpus: Gpus) -> None:
         started, spent_before = time.monotonic(), time.thread_time()

@@ -64,6 +64,8 @@ class Record:
             self._marks.append((str(event["name"]), time))
         elif kind == "limits":
             self.limits = {key: float(limit) for key, limit in event["limits"].items()}
+        elif kind == "disks":
+            self.add_samples([{"time": time, **event["used"]}])
         elif kind == "misread":
             self.misread.append(Misread(event["name"], event["kind"], event["text"]))
         elif kind == "end":

@@ -115,10 +115,14 @@ class Usage:
         }
         for key in ("read", "write", "received", "sent"):
             sample[key] = round(self._gain(now, key) / seconds)
+        return {**sample, **self.disk_space()}
+
+    def disk_space(self) -> dict[str, float]:
+        used: dict[str, float] = {}
         for key, path in self._disks.items():
             with contextlib.suppress(OSError):
-                sample[key] = psutil.disk_usage(str(path)).used
-        return sample
+                used[key] = psutil.disk_usage(str(path)).used
+        return used
 
     def _gain(self, now: Mapping[str, float], key: str) -> float:
         """A process that has just ended is missing from a total until its parent counts it."""
