@@ -13,6 +13,8 @@ from sagemaker_runtime.errors import ClientError, JobStopped
 
 _COMMANDS = {
     "run": "run one job",
+    "sweep": "run a job for each combination in a grid",
+    "tune": "search for the hyperparameters with the best metric",
     "report": "write a job's report as one HTML file",
 }
 

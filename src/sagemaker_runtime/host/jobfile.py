@@ -11,6 +11,7 @@ from typing import Any, Callable, Iterator
 from sagemaker_runtime import textfiles
 from sagemaker_runtime.errors import ClientError
 from sagemaker_runtime.host import backends, channelspec, envfile, paramfile, yamlfile
+from sagemaker_runtime.host.backends.slurm import launch
 from sagemaker_runtime.host.spec import DISTRIBUTION_KEYS, ENGINES, Channel, FileSystem
 from sagemaker_runtime.host.yamlfile import Section
 
@@ -28,6 +29,7 @@ class Given:
     channels: dict[str, Channel] = dataclasses.field(default_factory=dict)
     metrics: dict[str, str] = dataclasses.field(default_factory=dict)
     env_files: list[Path] = dataclasses.field(default_factory=list)
+    launch: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def read_files(self, params_from: list[Path], entry_point: str) -> None:
         """Call this first: what is given directly beats what these files say."""
@@ -45,6 +47,7 @@ class Given:
             {**below.channels, **self.channels},
             {**below.metrics, **self.metrics},
             [*below.env_files, *self.env_files],
+            {**below.launch, **self.launch},
         )
 
 
@@ -69,7 +72,6 @@ SINGLE_VALUES: dict[str, Callable[[Section, str], Any]] = {
     "out": Section.path,
     "no_wait": Section.switch,
     "dry_run": Section.switch,
-    "launch": Section.section,
     "role": Section.text,
     "instance_type": Section.texts,
     "output_path": Section.text,
@@ -88,7 +90,7 @@ def read(path: Path) -> Given:
     file = yamlfile.read(path)
     if (file.count("format") or FORMAT) != FORMAT:
         raise file.error("format", f"this release reads format {FORMAT}. Upgrade it.")
-    file.allow("format", *SINGLE_VALUES, *_COLLECTIONS).require("entry_point")
+    file.allow("format", *SINGLE_VALUES, *_COLLECTIONS, "launch").require("entry_point")
     given = Given({key: getter(file, key) for key, getter in SINGLE_VALUES.items()})
     given.env_files = _paths(file, "env_file")
     given.read_files(_paths(file, "params_from"), given.values["entry_point"])
@@ -97,6 +99,7 @@ def read(path: Path) -> Given:
     given.environment.update({name: _variable(environment, name) for name in environment})
     given.channels = {name: _channel(channels, name) for name in channels}
     given.metrics = metrics(file)
+    given.launch = launch.read(file.section("launch"))
     return given
 
 

@@ -75,13 +75,17 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
     switch("--dry-run", help="print what would be done")
 
 
-def request(options: argparse.Namespace) -> Request:
+def request(options: argparse.Namespace, of_sweep: Given | None = None) -> Request:
     """Check all that can be checked here, and warn of what SageMaker would refuse."""
     is_file = options.job.lower().endswith(yamlfile.SUFFIXES)
     below = jobfile.read(Path(options.job)) if is_file else Given({"entry_point": options.job})
+    below = of_sweep.over(below) if of_sweep else below
     given = _flags(options, below.values["entry_point"]).over(below)
     values = {key: value for key, value in given.values.items() if value is not None}
     backend = values.get("backend", "local")
+    values.setdefault("out", given.launch.get("folder"))
+    if backend == "slurm" and "nodes" in given.launch and not options.hosts:
+        values["hosts"] = given.launch["nodes"]
     if values.get("no_wait") and backend not in backends.OUTLIVE_THE_COMMAND:
         raise ClientError(f"--no-wait is for Slurm and SageMaker: a {backend} job ends with us.")
     spec = _spec(given, values, base=Path(options.job).parent if is_file else Path())
@@ -139,7 +143,7 @@ def _spec(given: Given, values: dict[str, Any], base: Path) -> JobSpec:
         engine=values.get("engine"),
         engine_options=_words(values.get("engine_options", ())),
         cloud=Cloud(instance_types=tuple(values.get("instance_type", ())), **cloud),
-        launch=values.get("launch") or {},
+        launch=given.launch,
         private_files=tuple(Path(os.path.abspath(path)) for path in given.env_files),
     )
 

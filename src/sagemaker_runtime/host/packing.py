@@ -15,7 +15,7 @@ from sagemaker_runtime.host.spec import JobSpec
 SOURCE_NAME = "sourcedir.tar.gz"
 
 _NOT_SOURCE = (".git", "__pycache__")
-_MARKS_OF_NOT_SOURCE = (runfolder.MARKER, "pyvenv.cfg", "conda-meta")
+_MARKS_OF_NOT_SOURCE = (runfolder.MARKER, runfolder.SWEEP_MARKER, "pyvenv.cfg", "conda-meta")
 _FAST = 1  # Weights hardly compress, and a higher level takes several times as long.
 
 

@@ -19,7 +19,7 @@ from sagemaker_runtime.supervise import init, stops
 STOP = "stop"
 
 _KILL_AFTER_GRACE = 10.0  # With the default grace, that is SageMaker's 120 seconds.
-_TO_FAIL_BY_THEMSELVES = 5.0  # A host that sees its peer fail gives a better reason than a stop.
+TO_FAIL_BY_THEMSELVES = 5.0  # A host that sees its peer fail gives a better reason than a stop.
 _LONGEST_LINE = 1 << 16
 _NEVER = float("inf")
 
@@ -111,7 +111,7 @@ def _wait(
         if isinstance(event, HostExit):
             exits.append(event)
             if event.exit_code and not is_stopping:
-                stop_at = min(stop_at, now + _TO_FAIL_BY_THEMSELVES)
+                stop_at = min(stop_at, now + TO_FAIL_BY_THEMSELVES)
         elif isinstance(event, Fault) and not is_stopping:
             fault, stop_at = fault or event.reason, now
         elif not is_stopping and (event == STOP or now >= stop_at):

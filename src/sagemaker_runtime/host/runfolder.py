@@ -22,6 +22,8 @@ from sagemaker_runtime.observe import record
 FORMAT = 1
 MARKER = ".sagemaker-runtime"
 """Marks a folder as ours from the first moment, and is the lock of the run that uses it."""
+SWEEP_MARKER = ".sagemaker-runtime-sweep"
+"""The same for a folder of trials."""
 
 _LONGEST_REASON = 1024  # As SageMaker's FailureReason.
 

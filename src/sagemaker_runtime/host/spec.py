@@ -78,7 +78,7 @@ class JobSpec:
     engine_options: tuple[str, ...] = ()
     cloud: Cloud = Cloud()
     launch: Mapping[str, Any] = field(default_factory=dict)
-    """What only Slurm needs to know, unchecked. From a job file, it is a `yamlfile.Section`."""
+    """What only Slurm needs to know, as `backends.slurm.launch.read` returns it."""
     private_files: tuple[Path, ...] = ()
     """Files to keep out of the packed source, such as an env file."""
 

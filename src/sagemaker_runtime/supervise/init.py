@@ -117,7 +117,8 @@ def _become_worker(lifeline: int, on_abandoned: Callable[[], object]) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.signal(signal.SIGIO, abandon_job)
     for notice in _NOTICES:
-        signal.signal(notice, lambda signum, _: stops.broadcast(stops.Notice(signum)))
+        if signal.getsignal(notice) is not signal.SIG_IGN:  # The script inherits this instead.
+            signal.signal(notice, lambda signum, _: stops.broadcast(stops.Notice(signum)))
     _signal_when_closed(lifeline)
 
 

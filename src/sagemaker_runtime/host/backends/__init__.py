@@ -11,6 +11,10 @@ if TYPE_CHECKING:
 
 NAMES = ("local", "container", "slurm", "sagemaker")
 OUTLIVE_THE_COMMAND = ("slurm", "sagemaker")
+QUEUE_THEIR_JOBS = ("slurm",)
+"""Of the jobs in one call of `start`, these run `launch["array_parallelism"]` at a time."""
+SEE_OUR_FILES = ("local", "slurm")
+"""Their jobs can open our paths. The others' jobs get files through channels, in /opt/ml."""
 
 
 class Backend(Protocol):

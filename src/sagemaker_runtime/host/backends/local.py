@@ -21,7 +21,7 @@ from sagemaker_runtime.host.spec import JobSpec
 from sagemaker_runtime.job.cluster import SIMULATED_PORT_VARIABLE
 from sagemaker_runtime.job.layout import BASE_VARIABLE, Layout
 
-_TRAIN = (sys.executable, "-m", "sagemaker_runtime.train")
+TRAIN = (sys.executable, "-m", "sagemaker_runtime.train")
 _OF_ANOTHER_JOB = ("SM_", "SAGEMAKER_PROGRAM", "SAGEMAKER_TRAINING_MODULE")
 
 
@@ -33,7 +33,7 @@ class LocalBackend(AttachedBackend):
     def plan(self, spec: JobSpec) -> str:
         """The leader's own `train --dry-run`, on a job folder that is thrown away."""
         leader, work = self.hosts(spec)[0], RunFolder(spec.out).work
-        with tempfile.TemporaryDirectory() as scratch, _reserved_port() as port:
+        with tempfile.TemporaryDirectory() as scratch, reserved_port() as port:
             command = self._command(spec, leader, Layout(Path(scratch, leader)), spec.source, port)
             argv = [*command.argv, "--dry-run"]
             done = subprocess.run(
@@ -49,7 +49,7 @@ class LocalBackend(AttachedBackend):
     ) -> list[HostCommand]:
         folder = RunFolder(spec.out)
         source = packing.snapshot(spec, folder.work / packing.SOURCE_NAME)
-        port = while_running.enter_context(_reserved_port())
+        port = while_running.enter_context(reserved_port())
         commands = []
         for host, layout in self.layouts(spec).items():
             commands.append(self._command(spec, host, layout, source, port))
@@ -66,7 +66,7 @@ class LocalBackend(AttachedBackend):
             BASE_VARIABLE: str(layout.base),
             SIMULATED_PORT_VARIABLE: str(port.getsockname()[1]),
         }
-        return HostCommand(host, _TRAIN, {**environment(spec), **ours}, layout)
+        return HostCommand(host, TRAIN, {**environment(spec), **ours}, layout)
 
 
 def create(show_output: bool) -> LocalBackend:
@@ -83,7 +83,7 @@ def environment(spec: JobSpec) -> dict[str, str]:
     return {**env, "TRAINING_JOB_NAME": spec.name, **spec.environment}
 
 
-def _reserved_port() -> socket.socket:
+def reserved_port() -> socket.socket:
     """Bound but not listening: the kernel gives it to no one else, yet the job can listen on it."""
     placeholder = socket.socket()
     placeholder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

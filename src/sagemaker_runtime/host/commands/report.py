@@ -9,6 +9,8 @@ from sagemaker_runtime.errors import ClientError, did_you_mean
 from sagemaker_runtime.host import records
 from sagemaker_runtime.host.report import run
 from sagemaker_runtime.host.runfolder import MARKER, RunFolder
+from sagemaker_runtime.host.sweep import report as sweep_report
+from sagemaker_runtime.host.sweep.folder import SweepFolder
 from sagemaker_runtime.observe import record
 
 
@@ -17,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "folder",
         type=Path,
         metavar="FOLDER",
-        help="a run folder, or a job's output.tar.gz, packed or unpacked",
+        help="a run or sweep folder, or a job's output.tar.gz, packed or unpacked",
     )
 
 
@@ -30,6 +32,8 @@ def _write(place: Path) -> Path:
     if not place.exists():
         nearest = did_you_mean(place.name, (each.name for each in place.parent.glob("*")))
         raise ClientError(f"{place} does not exist.{nearest}")
+    if (place / "sweep.json").exists():
+        return sweep_report.write(SweepFolder(place))
     folder = RunFolder(place if place.is_dir() else place.parent)
     if place in (folder.path, folder.output) and _is_finished(folder):
         with records.unpacked(folder.output) as hosts:

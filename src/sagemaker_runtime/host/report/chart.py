@@ -63,6 +63,36 @@ def figure(
     return tag("figure", caption, drawing, _legend(lines), class_="card")
 
 
+class Dot(NamedTuple):
+    x: float | str
+    y: float
+    label: str
+    color: int = 0
+
+
+def scatter(title: str, dots: Sequence[Dot]) -> Html:
+    """If an `x` is text, all are taken as categories."""
+    numbers = [dot.x for dot in dots if not isinstance(dot.x, str)]
+    if len(numbers) == len(dots):
+        x = _spanning(min(numbers), max(numbers), log_from=_LOG_FROM_RATIO / 20)
+    else:
+        index = {name: n for n, name in enumerate(dict.fromkeys(str(dot.x) for dot in dots))}
+        numbers = [index[str(dot.x)] for dot in dots]
+        ticks = [(float(n), name[: max(48 // len(index), 6)]) for name, n in index.items()]
+        x = Axis(-0.5, len(index) - 0.5, ticks[:: math.ceil(len(index) / _COLORS)])
+    y = _spanning(min(dot.y for dot in dots), max(dot.y for dot in dots))
+    marks = (
+        tag("circle", tag("title", dot.label), cx=_x(x, at), cy=_y(y, dot.y), r=3.5, class_=color)
+        for at, dot in zip(numbers, dots)
+        for color in [f"c{dot.color % _COLORS}"]
+    )
+    box = f"0 0 {_WIDTH} {_HEIGHT}"
+    drawing = tag("svg", _frame(x, y), *marks, viewBox=box, role="img", aria_label=title)
+    note = "log scale" if x.is_log or y.is_log else ""
+    caption = tag("figcaption", tag("b", title), tag("span", note))
+    return tag("figure", caption, drawing, class_="card")
+
+
 def _trace(line: Line, points: int) -> list[Bucket]:
     buckets = line.series.buckets
     fewer = series.coarser(buckets, max(math.ceil(len(buckets) / points), 1))
@@ -87,7 +117,11 @@ def _value_axis(
     if unit:
         is_near = limit and (limit <= _LIMIT_WITHIN * high or unit in (units.percent, units.cores))
         return axes.linear(0, max(high, limit if limit and is_near else 0) or _EMPTY, unit)
-    if low > 0 and high / low >= _LOG_FROM_RATIO:
+    return _spanning(low, high)
+
+
+def _spanning(low: float, high: float, log_from: float = _LOG_FROM_RATIO) -> Axis:
+    if low > 0 and high / low >= log_from:
         return axes.logarithmic(low, high)
     return axes.linear(low, high, units.number)
 

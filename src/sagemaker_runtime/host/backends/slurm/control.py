@@ -1,0 +1,79 @@
+"""Asks Slurm's controller. Nothing here needs `sacct`, which many small clusters lack."""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+from typing import Sequence
+
+from sagemaker_runtime.errors import ClientError
+
+ENDED = "COMPLETED FAILED CANCELLED TIMEOUT PREEMPTED NODE_FAIL BOOT_FAIL DEADLINE OUT_OF_MEMORY"
+
+_PATIENCE = 120
+_IDS_A_CALL = 1000
+_FILTERS = ("SQUEUE_", "SCANCEL_", "SINFO_")  # A user's defaults would hide jobs from us.
+
+
+def _ask(*argv: str) -> str:
+    env = {name: text for name, text in os.environ.items() if not name.startswith(_FILTERS)}
+    try:
+        done = subprocess.run(
+            argv,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_PATIENCE,
+            start_new_session=True,  # Ctrl-C is ours.
+        )
+    except FileNotFoundError:
+        raise ClientError(f"{argv[0]} is not on PATH. Run this on a Slurm login node.") from None
+    except subprocess.TimeoutExpired:
+        raise ClientError(f"{argv[0]} gave no answer in {_PATIENCE} s. Is Slurm up?") from None
+    if done.returncode:
+        said = " ".join(os.fsdecode(done.stderr or done.stdout).split())
+        raise ClientError(f"{argv[0]} failed: {said}")
+    return os.fsdecode(done.stdout)
+
+
+def states() -> dict[str, str]:
+    """Of our user's jobs, by id. Slurm forgets a job a few minutes after its end."""
+    everywhere = ("--all", "--array", "--states=all", f"--user={os.getuid()}")
+    lines = _ask("squeue", "--noheader", *everywhere, "--format=%i %T").splitlines()
+    return {words[0]: words[1] for words in map(str.split, lines) if len(words) == 2}
+
+
+def has_ended(state: str | None) -> bool:
+    return state is None or state in ENDED.split()
+
+
+def job(job_id: str) -> dict[str, str]:
+    words = _ask("scontrol", "--oneliner", "show", "job", job_id).split()
+    return dict(word.split("=", 1) for word in reversed(words) if "=" in word)
+
+
+def requeue(job_id: str) -> None:
+    _ask("scontrol", "requeue", job_id)
+
+
+def cancel_if(state: str, job_ids: Sequence[str]) -> None:
+    for start in range(0, len(job_ids), _IDS_A_CALL):
+        _ask("scancel", "--quiet", f"--state={state}", *job_ids[start : start + _IDS_A_CALL])
+
+
+def array_limit() -> int:
+    """The most jobs in one array. It is 1 where arrays are turned off."""
+    config = _ask("scontrol", "show", "config")
+    limits = re.findall(r"(?:^MaxArraySize\s*=\s*|\bmax_array_tasks=)(\d+)", config, re.MULTILINE)
+    return max(min(map(int, limits), default=1), 1)
+
+
+def has_gpus(partition: str | None) -> bool:
+    """`None` is the default partition, which `sinfo` marks with a star."""
+    for line in _ask("sinfo", "--noheader", "--all", "--format=%P %G").splitlines():
+        name, _, resources = line.partition(" ")
+        is_meant = name.rstrip("*") in partition.split(",") if partition else name.endswith("*")
+        if is_meant and "gpu" in resources:
+            return True
+    return False

@@ -1,0 +1,70 @@
+"""What a job asks of `sbatch`, as the parameters of submitit's `SlurmExecutor`."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from typing import Any, Callable
+
+from sagemaker_runtime.host.backends.slurm import launch
+from sagemaker_runtime.host.spec import JobSpec
+
+_AFTER_GRACE = 10  # To pack up and requeue.
+
+
+def parameters(spec: JobSpec, has_gpus: Callable[[str | None], bool]) -> dict[str, Any]:
+    """Each node runs one `train`, which gets all that the node's tasks were given."""
+    given = {key: value for key, value in spec.launch.items() if key in launch.AS_IN_SUBMITIT}
+    tasks = spec.launch.get("tasks_per_node", 1)
+    step = [f"--ntasks={spec.hosts}", "--ntasks-per-node=1", "--kill-on-bad-exit=1", "--wait=0"]
+    if tasks > 1 or "cpus_per_task" in given:
+        step.append(f"--cpus-per-task={tasks * given.get('cpus_per_task', 1)}")
+    extra = given.pop("additional_parameters", {})
+    names_gpus = any(key.startswith(("gpus", "gres")) for key in (*given, *extra))
+    if "mem_per_gpu" in given and not names_gpus:  # Slurm refuses it without a number of GPUs.
+        if has_gpus(given.get("partition")):
+            given["gpus_per_node"] = tasks
+        else:
+            given.setdefault("mem", _times(tasks, given.pop("mem_per_gpu")))
+    return {
+        "job_name": spec.name,
+        "nodes": spec.hosts,
+        "ntasks_per_node": tasks,
+        "time": None,  # The partition's limit. submitit would ask for five minutes.
+        "wckey": None,
+        "signal_delay_s": _notice(spec, given.get("time")),
+        "stderr_to_stdout": True,
+        "srun_args": step,
+        **given,
+        "additional_parameters": {"export": "ALL", "requeue": True, **extra},
+    }
+
+
+def _times(count: int, memory: str) -> str:
+    digits = memory.rstrip("KMGT")
+    return f"{count * int(digits)}{memory[len(digits) :]}"
+
+
+def _notice(spec: JobSpec, minutes: int | None) -> int:
+    """Seconds from the warning to the time limit. A short job must get some work done first."""
+    wanted = int(spec.settings(os.environ).stop_grace) + _AFTER_GRACE
+    return min(wanted, minutes * 60 // 4 if minutes else wanted, 65535)
+
+
+def with_processes(spec: JobSpec) -> JobSpec:
+    """In a distributed job, Slurm's tasks are the launcher's processes."""
+    if not spec.distribution or spec.processes_per_host:
+        return spec
+    return dataclasses.replace(spec, processes_per_host=spec.launch.get("tasks_per_node"))
+
+
+def as_options(chosen: dict[str, Any]) -> list[str]:
+    """For a dry run."""
+    ours = ("srun_args", "setup", "stderr_to_stdout", "array_parallelism", "signal_delay_s")
+    flat = {**chosen, "signal": f"USR2@{chosen['signal_delay_s']}"}
+    flat.update(flat.pop("additional_parameters"))
+    return [
+        f"--{key.replace('_', '-')}" + ("" if value is True else f"={value}")
+        for key, value in flat.items()
+        if key not in ours and value is not None
+    ]

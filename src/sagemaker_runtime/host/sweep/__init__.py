@@ -1,0 +1,1 @@
+"""Many jobs from one: a `Plan` chooses the trials, and the scheduler runs them on any backend."""

@@ -1,0 +1,161 @@
+"""GRID.yaml: every combination of some values, as hyperparameters or merged into a config."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import Any, Iterator, Mapping, Sequence
+
+from sagemaker_runtime import log, masking
+from sagemaker_runtime.errors import did_you_mean
+from sagemaker_runtime.host import yamlfile
+from sagemaker_runtime.host.sweep.trials import MOST_TRIALS, Plan, Point, Trial
+from sagemaker_runtime.host.yamlfile import Section
+
+
+class Grid(Plan):
+    command = "sweep"
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, "base_config", "config_arg", "constants", "grid")
+        self._axes = _axes(self.file)
+        self._constants = self.file.section("constants")
+        self.size = math.prod(map(len, self._axes.values()))
+        if self.size > MOST_TRIALS:
+            raise self.file.error(
+                "grid",
+                f"the grid has {self.size:,} trials, and the limit is {MOST_TRIALS:,}. "
+                "Drop some values, or sample the grid with `sagemaker-runtime tune`.",
+            )
+        for key in self._axes.keys() & self._constants.keys():
+            log.warning(f"{self._constants.place(key)}: {key} is in the grid too, which wins.")
+        self.config_arg = self.file.text("config_arg") or self.config_arg
+        self._base = self._read_base()
+        for named in (self._axes, self._constants, self._base or {}):
+            masking.learn(named)
+        if self._base is None:
+            self.options.hyperparameters.update(self._constants)
+        else:
+            self._check_keys()
+
+    @property
+    def varied(self) -> list[str]:
+        return list(self._axes)
+
+    def definition(self) -> dict[str, Any]:
+        grid = {"grid": self._axes, "order of the grid's keys": self.varied}
+        return {**grid, "base_config": self._base, "config_arg": self.config_arg}
+
+    def propose(self, trials: Sequence[Trial]) -> Point:
+        """The last key changes fastest, as in nested loops."""
+        rest, point = len(trials), {}
+        for key in reversed(self.varied):
+            rest, point[key] = divmod(rest, len(self._axes[key]))
+        return dict(point)
+
+    def values(self, point: Point) -> dict[str, Any]:
+        return {key: choices[int(point[key])] for key, choices in self._axes.items()}
+
+    def hyperparameters(self, trial: Trial) -> dict[str, Any]:
+        return dict(trial.values) if self._base is None else {}
+
+    def config(self, trial: Trial) -> dict[str, Any] | None:
+        return None if self._base is None else _merged(self._base, trial.values, self._axes)
+
+    def _read_base(self) -> dict[str, Any] | None:
+        """With the constants in it."""
+        path = self.file.path("base_config")
+        if path is None:
+            if "config_arg" in self.file:
+                raise self.file.error("config_arg", "config_arg needs a base_config. Add one.")
+            return None
+        if not path.is_file():
+            raise self.file.error(
+                "base_config", f"{path} is not a file. Paths are relative to this file."
+            )
+        base: dict[str, Any] = yamlfile.read(path)
+        for key in self._constants:
+            _warn_if_misspelled(base, key, self._constants)
+            leaves = dict(_leaves(key, self._constants[key]))
+            base = _merged(base, leaves, self._constants)
+        return base
+
+    def _check_keys(self) -> None:
+        """One key may lead into another's values, so each value is tried."""
+        base, first = self._base or {}, self.values(self.propose([]))
+        for key, choices in self._axes.items():
+            _warn_if_misspelled(base, key, self._axes)
+            for value in choices:
+                _merged(base, {**first, key: value}, self._axes)
+
+
+def _axes(file: Section) -> Section:
+    axes = file.require("grid").section("grid")
+    if not axes:
+        raise file.error("grid", "the grid is empty. Add a line such as `lr: [0.1, 0.01]`.")
+    for key, choices in axes.items():
+        if isinstance(choices, dict):
+            example = f"{key}.{next(iter(choices), 'name')}"
+            raise axes.error(key, f"{key} must be a list. Write nested keys with dots: {example}.")
+        if not isinstance(choices, list):
+            raise axes.error(key, f"{key} must be a list, as in [1, 2]. Or move it to constants.")
+        if not choices:
+            raise axes.error(key, f"{key} is an empty list. Give it a value, or remove it.")
+    return axes
+
+
+def _leaves(key: str, value: object) -> Iterator[tuple[str, object]]:
+    """A mapping among the constants changes the keys that it names, and keeps their siblings."""
+    if isinstance(value, dict) and value and not any("." in name for name in value):
+        for name, item in value.items():
+            yield from _leaves(f"{key}.{name}", item)
+    else:
+        yield key, value
+
+
+def _merged(config: dict[str, Any], values: Mapping[str, Any], origin: Section) -> dict[str, Any]:
+    """A copy. Shallow keys go first, so that `model` cannot undo `model.depth`."""
+    for key in sorted(values, key=lambda key: key.count(".")):
+        try:
+            config = _with(config, key, values[key])
+        except LookupError as problem:
+            raise origin.error(key, f"{key} does not fit the base config: {problem}.") from None
+    return config
+
+
+def _with(node: Any, path: str, value: object) -> Any:
+    """Copy only the nodes on the path, since a YAML alias shares the others."""
+    name, dot, rest = (path, "", "") if _has(node, path) else path.partition(".")
+    if not name:
+        raise LookupError("a part of the key is empty")
+    if isinstance(node, list):
+        if not name.isdecimal() or int(name) >= len(node):
+            raise LookupError(f"{name!r} is not an index in a list of {len(node)}")
+        index = int(name)
+        return [
+            *node[:index],
+            _with(node[index], rest, value) if dot else value,
+            *node[index + 1 :],
+        ]
+    if node is not None and not isinstance(node, dict):
+        raise LookupError(f"what should hold {name!r} is a single value")
+    node = node or {}
+    return {**node, name: _with(node.get(name), rest, value) if dot else value}
+
+
+def _has(node: object, key: str) -> bool:
+    return isinstance(node, dict) and key in node
+
+
+def _warn_if_misspelled(config: Any, key: str, origin: Section) -> None:
+    """A new key is allowed, but it is more often a slip, which would waste the whole sweep."""
+    node, rest = config, key
+    while isinstance(node, dict) and rest and rest not in node:
+        name, _, rest = rest.partition(".")
+        if name not in node:
+            log.warning(
+                f"{origin.place(key)}: the base config has no {key}, so it is added."
+                f"{did_you_mean(name, node)}"
+            )
+            return
+        node = node[name]

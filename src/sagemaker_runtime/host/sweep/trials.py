@@ -1,0 +1,149 @@
+"""What sweeps and searches have in common: trials, an objective, and a plan that chooses them."""
+
+from __future__ import annotations
+
+import abc
+import dataclasses
+import math
+from pathlib import Path
+from typing import Any, Dict, Mapping, NamedTuple, Sequence
+
+from sagemaker_runtime import masking
+from sagemaker_runtime.errors import did_you_mean
+from sagemaker_runtime.host import jobfile, yamlfile
+from sagemaker_runtime.host.backends.slurm import launch
+from sagemaker_runtime.host.runfolder import Result
+from sagemaker_runtime.host.yamlfile import Section
+from sagemaker_runtime.job import hyperparameters
+
+MOST_TRIALS = 10_000
+FILE_FORMAT = 1
+
+Point = Dict[str, float]
+"""A trial's place in its plan. A choice is given by its index, so a point holds no secret."""
+
+
+@dataclasses.dataclass
+class Trial:
+    number: int
+    """From 1."""
+    point: Point
+    values: dict[str, Any]
+    """What sets this trial apart from the others."""
+    folder: Path
+    result: Result | None = None
+    stopped_early: bool = False
+    """Whether the plan gave it up as weak."""
+
+    @property
+    def status(self) -> str:
+        return self.result.status if self.result else "InProgress"
+
+    def is_finished(self, max_run: float | None) -> bool:
+        """A trial that was only interrupted is not: it goes on from its checkpoints."""
+        if self.result is None:
+            return False
+        is_out_of_time = self.result.seconds >= (max_run or math.inf)
+        return self.result.status != "Stopped" or self.stopped_early or is_out_of_time
+
+
+class Objective(NamedTuple):
+    metric: str
+    goal: str
+
+    def loss(self, metrics: Mapping[str, Any]) -> float:
+        """Lower is better. Infinite if the metric is absent or no finite number."""
+        value = float(metrics.get(self.metric, math.nan))
+        if not math.isfinite(value):
+            return math.inf
+        return -value if self.goal == "maximize" else value
+
+    def trial_loss(self, trial: Trial, max_run: float | None) -> float:
+        """Infinite for a trial that cannot be best. Using up `max_run` is a way to end well."""
+        if trial.result is None or trial.status == "Failed" or not trial.is_finished(max_run):
+            return math.inf
+        was_given_up = trial.stopped_early and trial.status == "Stopped"
+        return math.inf if was_given_up else self.loss(trial.result.metrics)
+
+
+class Plan(abc.ABC):
+    """Chooses the trials. This base reads the keys that GRID.yaml and SPACE.yaml share."""
+
+    command: str
+    size: int
+    parallel: int | None = None
+    needs_results = False
+    """Whether a trial's choice or fate depends on the trials before it."""
+    config_arg = "config"
+
+    def __init__(self, path: Path, *own_keys: str) -> None:
+        self.file = file = yamlfile.read(path)
+        if (file.count("format") or FILE_FORMAT) != FILE_FORMAT:
+            raise file.error("format", f"this release reads format {FILE_FORMAT}. Upgrade it.")
+        file.allow(*own_keys, "objective", "metrics", "launch", "format")
+        self.objective = _objective(file)
+        for_slurm = launch.read(file.section("launch"))
+        out = {"out": for_slurm.get("folder")}
+        self.options = jobfile.Given(out, metrics=jobfile.metrics(file), launch=for_slurm)
+        """What the file says about every job. It beats the job file, and flags beat it."""
+        self.metrics: Mapping[str, str] = {}
+        self.max_run: float | None = None
+
+    def adopt(self, metrics: Mapping[str, str], max_run: float | None) -> None:
+        """Take note of the job, once its flags and files are put together."""
+        self.metrics, self.max_run = metrics, max_run
+        if self.objective and self.objective.metric not in metrics:
+            name = self.objective.metric
+            raise self.file.error(
+                "objective",
+                f"no regex finds the metric {name!r}.{did_you_mean(name, metrics)} "
+                f"Define it, as in `metrics: {{{name}: '{name} = (\\S+)'}}`.",
+            )
+
+    @property
+    @abc.abstractmethod
+    def varied(self) -> list[str]:
+        """The keys of each trial's values."""
+
+    @abc.abstractmethod
+    def definition(self) -> dict[str, Any]:
+        """All that must stay the same for earlier trials to count."""
+
+    @abc.abstractmethod
+    def propose(self, trials: Sequence[Trial]) -> Point:
+        """The point that comes after these trials."""
+
+    @abc.abstractmethod
+    def values(self, point: Point) -> dict[str, Any]: ...
+
+    def hyperparameters(self, trial: Trial) -> dict[str, Any]:
+        """Those that the trial has beyond the job's."""
+        return dict(trial.values)
+
+    def config(self, trial: Trial) -> dict[str, Any] | None:
+        """The content of the trial's config file, if it gets one."""
+        return None
+
+    def is_weak(self, trial: Trial) -> bool:
+        """Look at what the trial has logged. Asked now and then, and once more after its end."""
+        return False
+
+
+def _objective(file: Section) -> Objective | None:
+    if file.get("objective") is None:
+        return None
+    given = file.section("objective").allow("metric", "goal").require("metric", "goal")
+    return Objective(str(given.text("metric")), str(given.choice("goal", ("maximize", "minimize"))))
+
+
+def spell(value: object) -> str:
+    """A value on one line, with nothing in it that a terminal would act on."""
+    if isinstance(value, str) and value and value.isprintable():
+        return str(value)
+    text = hyperparameters.as_json(value)
+    return text if text.isprintable() else text.encode("unicode_escape").decode()
+
+
+def spell_all(values: Mapping[str, Any]) -> str:
+    masked = masking.mask_named(values)
+    return " ".join(f"{spell(key)}={spell(value)}" for key, value in masked.items())

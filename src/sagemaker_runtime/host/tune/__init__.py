@@ -1,0 +1,1 @@
+"""The plan of `tune`, on Optuna. The `sweep` package runs it."""

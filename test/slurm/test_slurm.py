@@ -1,0 +1,256 @@
+"""`--backend slurm`, on a real Slurm of two nodes that has no `sacct`."""
+
+import json
+import os
+import re
+import signal
+
+import psutil
+import pytest
+
+from sagemaker_runtime.host.backends.slurm.requeue import Fate, decide
+from support.jobs import read_tarball, write_files
+from support.processes import wait_until
+from support.runs import result
+from support.slurm import MAX_ARRAY_SIZE, NODES
+from support.sweeps import SCORE, statuses, stored_bytes
+
+pytestmark = pytest.mark.xdist_group("slurm")
+
+ON_SLURM = ("--backend", "slurm", "--out", "out")
+RUN = ("run", "job.yaml", *ON_SLURM)
+SWEEP = ("sweep", "grid.yaml", "code/train.py", *ON_SLURM)
+
+REPORTS_ITS_HOST = """
+import json, os, sys
+host = os.environ["SM_CURRENT_HOST"]
+seen = {"argv": sys.argv[1:], "env": dict(os.environ)}
+json.dump(seen, open(f"{os.environ['SM_MODEL_DIR']}/{host}.json", "w"))
+print("hello from", host)
+"""
+
+
+def job_file(launch="{}"):
+    return {"job.yaml": f"entry_point: code/train.py\nhyperparameters: {{x: 1}}\nlaunch: {launch}"}
+
+
+def job_id(run):
+    run.wait_for_output("Slurm job")
+    return re.search(r"Slurm jobs? (\d+)", run.log)[1]
+
+
+def seen(folder):
+    return {name: json.loads(data) for name, data in read_tarball(folder / "model.tar.gz").items()}
+
+
+def log_of(folder):
+    return "".join(path.read_text() for path in folder.glob("logs/*"))
+
+
+def test_a_sweep_is_one_array_in_which_a_trial_may_fail(cli, tmp_path, slurm, control):
+    write_files(tmp_path, {"grid.yaml": SCORE + "grid: {x: [1, crash, 3, 2]}"})
+    run = cli(*SWEEP)
+    array = job_id(run)
+    assert run.code == 1 and f"Slurm jobs {array}_0 to {array}_3" in run.log
+    assert statuses(tmp_path / "out") == ["Completed", "Failed", "Completed", "Completed"]
+    assert result(tmp_path / "out")["best"]["hyperparameters"] == {"x": 3}
+    assert "ValueError: diverged" in run.log
+    assert [slurm.job(f"{array}_{n}")["JobState"] for n in (0, 1)] == ["COMPLETED", "FAILED"]
+
+
+def test_a_large_sweep_is_split_and_keeps_its_throttle(cli, tmp_path, slurm, control):
+    xs = list(range(MAX_ARRAY_SIZE + 1))
+    write_files(tmp_path, {"grid.yaml": f"grid: {{x: {xs}}}\nlaunch: {{array_parallelism: 1}}"})
+    control.hold(*xs)
+    assert cli(*SWEEP, "--max-parallel", "2", "--no-wait").code == 0
+    wait_until(lambda: len(control.starts) == 2, "two trials")
+    assert sorted(slurm.queue().values()) == ["PENDING"] * 3 + ["RUNNING"] * 2
+    control.release()
+    assert cli(*SWEEP).code == 0
+    assert sorted(map(int, control.starts)) == xs
+
+
+def test_no_wait_stores_no_secret_and_is_collected_later(cli, tmp_path, slurm):
+    grid = """
+        base_config: base.yaml
+        grid: {lr: [1, 2]}
+        launch: {partition: closed}
+    """
+    files = {"code/train.py": REPORTS_ITS_HOST, "base.yaml": "lr: 0", "grid.yaml": grid}
+    write_files(tmp_path, {**files, "env": "PLAIN=sesame-1"})
+    command = (*SWEEP, "--env-file", "env", "-p", "api_key=sesame-2", "-p", "v=3.10", "--no-wait")
+    run, out = cli(*command), tmp_path / "out"
+    assert run.code == 0 and statuses(out) == ["InProgress"] * 2
+    assert b"sesame" not in stored_bytes(out) and "sesame" not in run.log
+    assert cli(*command).code == 0 and len(slurm.queue()) == 2
+    write_files(tmp_path, {"code/train.py": "raise SystemExit('edited meanwhile')"})
+    slurm("scontrol", "update", f"JobId={job_id(run)}", "Partition=main")
+    slurm.wait_until_empty()
+    collected = cli(*command)
+    assert collected.code == 0 and statuses(out) == ["Completed"] * 2, collected.log
+    (host,) = seen(out / "trial-0002").values()
+    config = str(out / "trial-0002/config.yaml")
+    assert host["argv"] == ["--api_key", "sesame-2", "--config", config, "-v", "3.10"]
+    assert host["env"]["PLAIN"] == "sesame-1" and "SMRT_SLURM_PRIVATE" not in host["env"]
+    assert b"sesame" not in stored_bytes(out) and not list(out.rglob(".work"))
+
+
+def test_the_launch_keys_reach_slurm(cli, tmp_path, slurm, monkeypatch):
+    monkeypatch.setenv("SBATCH_PARTITION", "closed")
+    launch = (
+        "{folder: logs, partition: gpu, nodes: 2, tasks_per_node: 2, cpus_per_task: 2,"
+        " mem_per_gpu: 1GB, time: 4300, setup: export MODULE=loaded,"
+        " additional_parameters: {nice: 7}}"
+    )
+    write_files(tmp_path, {"code/train.py": REPORTS_ITS_HOST, **job_file(launch)})
+    command = ("run", "job.yaml", "--backend", "slurm", "--hosts", "1")
+    assert "--partition=gpu" in cli(*command, "--dry-run").out and not slurm.queue()
+    run = cli(*command)
+    assert run.code == 0 and run.out.count("hello from") == 1, run.log
+    expected = {
+        "Partition": "gpu",
+        "NumNodes": "1",
+        "NumTasks": "2",
+        "NumCPUs": "4",
+        "TimeLimit": "2-23:40:00",
+        "TresPerNode": "gres:gpu:2",
+        "MemPerTres": "gres:gpu:1024",
+        "Nice": "7",
+    }
+    assert expected.items() <= slurm.job(job_id(run)).items()
+    (host,) = seen(tmp_path / "logs").values()
+    assert (host["env"]["MODULE"], host["env"]["SLURM_CPUS_PER_TASK"]) == ("loaded", "4")
+
+
+def test_a_refused_job_says_why_and_can_be_mended(cli, tmp_path, slurm, control):
+    write_files(tmp_path, {"grid.yaml": "grid: {x: [1]}\nlaunch: {partition: nowhere}"})
+    run = cli(*SWEEP)
+    assert run.code == 1 and "nowhere" in run.log and "Traceback" not in run.log
+    write_files(tmp_path, {"grid.yaml": "grid: {x: [2]}\nlaunch: {partition: main}"})
+    assert cli(*SWEEP).code == 0
+
+
+def test_two_nodes_get_one_train_each(cli, tmp_path, slurm):
+    launch = "{nodes: 2, tasks_per_node: 2}"
+    write_files(tmp_path, {"code/train.py": REPORTS_ITS_HOST, **job_file(launch)})
+    run = cli(*RUN)
+    assert run.code == 0, run.log
+    hosts = seen(tmp_path / "out")
+    assert sorted(hosts) == [f"{node}.json" for node in NODES]
+    for node in NODES:
+        assert run.out.count(f"[{node}] hello from {node}") == 1
+        env = hosts[f"{node}.json"]["env"]
+        assert (json.loads(env["SM_HOSTS"]), env["SLURMD_NODENAME"]) == (list(NODES), node)
+        assert env["SM_NETWORK_INTERFACE_NAME"] == "lo"
+
+
+def test_one_nodes_failure_ends_the_job_with_its_cause(cli, tmp_path, slurm):
+    script = f"""
+        import os, threading
+        assert os.environ["SM_CURRENT_HOST"] == "{NODES[0]}", "no data here"
+        threading.Event().wait()
+    """
+    write_files(tmp_path, {"code/train.py": script, **job_file()})
+    assert cli(*RUN, "--hosts", "2").code == 1
+    assert result(tmp_path / "out")["status"] == "Failed"
+    assert "no data here" in result(tmp_path / "out")["failure_reason"].splitlines()[0]
+
+
+@pytest.mark.parametrize("event", ["warning", "preemption"])
+def test_an_interrupted_job_is_requeued_with_its_checkpoint(cli, tmp_path, slurm, control, event):
+    script = "print('score=-1')\n" + (tmp_path / "code/train.py").read_text()
+    write_files(tmp_path, {"code/train.py": script, **job_file()})
+    control.hold(1)
+    run = cli(*RUN, "--metric", r"score=score=(\S+)", wait=False)
+    wait_until(lambda: control.starts, "the job to start")
+    if event == "warning":  # What Slurm sends ahead of a time limit.
+        slurm("scancel", "--signal=USR2", job_id(run))
+    else:
+        everything = ("--nodes=2", "--exclusive", f"--output={os.devnull}")
+        slurm("sbatch", "--partition=urgent", *everything, "--wrap=true")
+    wait_until((tmp_path / "out/checkpoints/saved").exists, "the checkpoint")
+    control.release()
+    assert run.wait() == 0, run.log
+    assert control.starts == ["1", "1"] and slurm.job(job_id(run))["Restarts"] == "1"
+    assert "resumed from 1" in log_of(tmp_path / "out")
+    rows = (tmp_path / "out/metrics.jsonl").read_text().splitlines()
+    assert [json.loads(row)["value"] for row in rows] == [-1, -1, 1]
+
+
+def test_requeues_have_a_limit(cli, tmp_path, slurm, control):
+    write_files(tmp_path, job_file("{max_requeues: 0}"))
+    control.hold(1)
+    run = cli(*RUN, wait=False)
+    wait_until(lambda: control.starts, "the job to start")
+    slurm("scancel", "--signal=USR2", job_id(run))
+    assert run.wait() == 1 and "max_requeues" in run.out
+    assert control.starts == ["1"] and (tmp_path / "out/checkpoints/saved").exists()
+
+
+def test_a_cancelled_job_is_stopped_and_not_requeued(cli, tmp_path, slurm, control):
+    write_files(tmp_path, job_file())
+    control.hold(1)
+    submitted = cli(*RUN, "--no-wait")
+    wait_until(lambda: control.starts, "the job to start")
+    slurm("scancel", job_id(submitted))
+    assert cli(*RUN).code != 0
+    assert result(tmp_path / "out")["status"] == "Stopped"
+    assert not slurm.queue() and control.starts == ["1"]
+    assert (tmp_path / "out/checkpoints/saved").exists()
+
+
+def test_ctrl_c_empties_the_queue_and_the_sweep_resumes(cli, tmp_path, slurm, control):
+    write_files(tmp_path, {"grid.yaml": "grid: {x: [1, 2, 3]}"})
+    control.hold(2)
+    run = cli(*SWEEP, "--max-parallel", "1", wait=False)
+    wait_until(lambda: "2" in control.starts, "the second trial")
+    run.send_signal(signal.SIGINT)
+    assert run.wait() == 130 and not slurm.queue()
+    assert statuses(tmp_path / "out") == ["Completed", "Stopped", "Stopped"]
+    control.release()
+    assert cli(*SWEEP).code == 0
+    assert sorted(control.starts) == ["1", "2", "2", "3"]
+    assert "resumed from 2" in log_of(tmp_path / "out/trial-0002")
+
+
+def test_a_job_whose_node_process_dies_has_failed(cli, tmp_path, slurm):
+    script = "import os, threading; print(f'<{os.getpid()}>'); threading.Event().wait()"
+    write_files(tmp_path, {"code/train.py": script, **job_file()})
+    run = cli(*RUN, wait=False)
+    pid = wait_until(lambda: re.search(r"<(\d+)>", run.out), "the script")[1]
+    parents = psutil.Process(int(pid)).parents()
+    next(each for each in parents if "submitit.core._submit" in each.cmdline()).kill()
+    assert run.wait() == 1
+    assert f"Slurm job {job_id(run)} ended as" in result(tmp_path / "out")["failure_reason"]
+
+
+def test_a_killed_search_rejoins_its_jobs(cli, tmp_path, slurm, control):
+    space = "ranges: {x: {type: integer, min: 1, max: 4}}\nmax_jobs: 4\nmax_parallel_jobs: 2"
+    write_files(tmp_path, {"space.yaml": SCORE + space})
+    command = ("tune", "space.yaml", "code/train.py", *ON_SLURM)
+    control.hold(1, 2, 3, 4)
+    run = cli(*command, wait=False)
+    wait_until(lambda: len(control.starts) == 2, "two trials")
+    run.send_signal(signal.SIGKILL)
+    run.wait()
+    again = cli(*command, wait=False)
+    again.wait_for_output("Already submitted")
+    control.release()
+    assert again.wait() == 0, again.log
+    assert sorted(control.starts) == ["1", "2", "3", "4"]
+    assert result(tmp_path / "out")["best"]["metrics"] == {"score": 4}
+
+
+@pytest.mark.parametrize(
+    ("job", "requeues", "fate"),
+    [
+        ({"JobState": "COMPLETING", "Reason": "TimeLimit"}, 0, Fate.REQUEUE),
+        ({"JobState": "COMPLETING", "PreemptTime": "2030-01-01T00:00:00"}, 0, Fate.REQUEUE),
+        ({"JobState": "COMPLETING", "Reason": "None", "PreemptTime": "None"}, 0, Fate.END),
+        ({"JobState": "COMPLETING", "Restarts": "4"}, 3, Fate.REQUEUED),
+        ({"JobState": "RUNNING", "Restarts": "19"}, 19, Fate.REQUEUE),
+        ({"JobState": "RUNNING", "Restarts": "20"}, 20, Fate.GIVE_UP),
+    ],
+)
+def test_what_follows_a_signal(job, requeues, fate):
+    assert decide(job, requeues, most=20) is fate

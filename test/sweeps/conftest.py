@@ -1,0 +1,1 @@
+from support.sweeps import control  # noqa: F401
