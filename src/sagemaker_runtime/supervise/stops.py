@@ -7,16 +7,35 @@ import os
 import signal
 import subprocess
 import threading
-from queue import Empty, SimpleQueue
+import time
+from collections import deque
 from types import FrameType
-from typing import Any, Iterator, NamedTuple
+from typing import Any, Generic, Iterator, NamedTuple, TypeVar
 
 from sagemaker_runtime.errors import JobStopped
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
-Inbox = SimpleQueue
-"""Where a supervisor waits for events. Its `put` is safe inside a signal handler."""
+_Event = TypeVar("_Event")
+
+
+class Inbox(Generic[_Event]):
+    """Where one supervisor waits for events. Its `put` is safe inside a signal handler.
+
+    Before Python 3.13, a `SimpleQueue` waits for ever if a handler returns after its deadline.
+    """
+
+    def __init__(self) -> None:
+        self.events: deque[_Event] = deque()
+        self.bell = threading.Lock()
+
+    def put(self, event: _Event) -> None:
+        self.events.append(event)
+        with contextlib.suppress(RuntimeError):  # It has been rung already.
+            self.bell.release()
+
+    def empty(self) -> bool:
+        return not self.events
 
 
 class Stop(NamedTuple):
@@ -71,10 +90,13 @@ def subscribed() -> Iterator[Inbox[Any]]:
 
 def next_event(inbox: Inbox[Any], timeout: float) -> Any:
     """The next event, or None once the time is up."""
-    try:
-        return inbox.get(timeout=max(timeout, 0))
-    except Empty:
-        return None
+    deadline = time.monotonic() + timeout
+    while not inbox.events:
+        left = min(deadline - time.monotonic(), threading.TIMEOUT_MAX)
+        if left <= 0:
+            return None
+        inbox.bell.acquire(timeout=left)
+    return inbox.events.popleft()
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ it always removes the container. The engine's own client does neither for certai
 from __future__ import annotations
 
 import json
+import math
 import os
 import signal
 import subprocess
@@ -56,7 +57,7 @@ def main() -> int:
         threading.Thread(target=watch_starter, daemon=True).start()
         client, started = _start(order, env_file), time.monotonic()
         threading.Thread(target=lambda: inbox.put(client.wait()), daemon=True).start()
-        if isinstance(inbox.get(), stops.Stop):
+        if isinstance(stops.next_event(inbox, math.inf), stops.Stop):
             _stop(order, client, started)
         if is_abandoned.is_set():  # The client dies with its reader, but the job keeps its grace.
             _quietly(order, "stop", "-t", f"{order.grace:.0f}", order.name)
