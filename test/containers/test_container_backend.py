@@ -14,8 +14,10 @@ from support.jobs import (
     REPORTS_WHAT_IT_SEES,
     SAVES_ON_SIGTERM,
     read_tarball,
+    tarball,
     write_files,
 )
+from support.packages import build_wheel
 from support.processes import wait_until
 
 pytestmark = pytest.mark.xdist_group("containers")  # They share one podman store.
@@ -165,6 +167,21 @@ def test_channels_are_read_only_unless_asked_and_pipes_are_fed(containers, tmp_p
     assert "fixed/new EROFS\none/rows EROFS\n[b'row', b'row']\n" in run.out, run.log
     assert sorted(os.listdir(tmp_path / "scratch")) == ["new", "old"]
     assert (tmp_path / odd / "rows").read_text() == "row"
+
+
+def test_s3_is_read_outside_and_requirements_are_installed_inside(containers, bucket, out):
+    script = """
+        import os, tiny
+        print([os.access(f"/opt/ml/input/data/{name}/rows", os.W_OK) for name in ("copy", "view")])
+        print("AWS_ACCESS_KEY_ID" in os.environ)
+    """
+    package = build_wheel(containers.folder, "tiny")
+    files = {"train.py": script, package.name: package.read_bytes()}
+    source = bucket.put("code.tar.gz", tarball({**files, "requirements.txt": f"./{package.name}"}))
+    rows = bucket.put("data/rows", b"row")
+    options = [f"--source-dir={source}", "-c", f"copy={rows}", "-c", f"view={rows},mode=FastFile"]
+    run = containers.run("train.py", *options)
+    assert run.code == 0 and "[True, False]\nFalse\n" in run.out, run.log
 
 
 def test_two_containers_run_one_mpi_job(containers, tmp_path, out):

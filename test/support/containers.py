@@ -7,7 +7,7 @@ IMAGE, MPI_IMAGE = "localhost/sagemaker-runtime", "localhost/sagemaker-runtime-m
 
 
 class Containers:
-    """Runs jobs on the container backend, in `folder`, each in a network namespace of its own."""
+    """Runs jobs on the container backend, in `folder`. No container reaches the machine."""
 
     def __init__(self, folder, spawn):
         need_namespaces()
@@ -21,7 +21,8 @@ class Containers:
 
     def start(self, *arguments, image=IMAGE, memory="1g", hosts=1, engine="podman", **env):
         limits = f"--memory={memory} --memory-swap={memory}" + " --network=none" * (hosts == 1)
-        command = ["unshare", "--net", BIN / "sagemaker-runtime", "run", "--backend=container"]
+        command = ["unshare", "--net"] if hosts > 1 else []  # Keeps their bridge off the machine.
+        command += [BIN / "sagemaker-runtime", "run", "--backend=container"]
         command += [f"--engine={engine}", f"--image={image}", f"--engine-options={limits}"]
         command += [f"--hosts={hosts}", "--out=out", *arguments]
         return self._spawn(command, env={**self.env, **env}, cwd=self.folder)

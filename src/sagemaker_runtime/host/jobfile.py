@@ -97,6 +97,8 @@ def read(path: Path) -> Given:
     given.hyperparameters.update(file.section("hyperparameters"))
     environment, channels = file.section("environment"), file.section("channels")
     given.environment.update({name: _variable(environment, name) for name in environment})
+    if environment:  # Then this file holds values too, and stays out of the packed source.
+        given.env_files.append(path)
     given.channels = {name: _channel(channels, name) for name in channels}
     given.metrics = metrics(file)
     given.launch = launch.read(file.section("launch"))
