@@ -192,6 +192,7 @@ def test_a_cancelled_job_is_stopped_and_not_requeued(cli, tmp_path, slurm, contr
     control.hold(1)
     submitted = cli(*RUN, "--no-wait")
     wait_until(lambda: control.starts, "the job to start")
+    assert "other options" in cli(*RUN, "-p", "x=2").log
     slurm("scancel", job_id(submitted))
     assert cli(*RUN).code != 0
     assert result(tmp_path / "out")["status"] == "Stopped"

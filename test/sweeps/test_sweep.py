@@ -213,3 +213,11 @@ def test_the_examples_find_a_good_model(cli, spawn, tmp_path, command, file):
     run = cli(command, demo / file, demo / "train.py", *data, "--out", "out")
     assert run.code == 0, run.log
     assert result(tmp_path / "out")["best"]["metrics"]["accuracy"] > 0.9
+
+
+def test_a_trial_that_the_backend_loses_does_not_hold_up_the_rest(cli, tmp_path):
+    grid = "grid: {sagemaker_runtime_args: [flag, flags]}"
+    write_files(tmp_path, {"code/train.py": "", "grid.yaml": grid})
+    run = cli(*SWEEP)
+    assert run.code == 1 and "Did you mean 'flags'?" in run.log
+    assert statuses(tmp_path / "out") == ["Stopped", "Completed"]

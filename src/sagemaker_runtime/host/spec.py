@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Mapping
@@ -95,6 +96,13 @@ class JobSpec:
         if self.profile:
             sent["sagemaker_runtime_profile"] = True
         return {key: hyperparameters.encode(value) for key, value in sent.items()}
+
+    def digest(self) -> str:
+        """Tells one job from another. Nothing secret goes into it."""
+        parameters = masking.mask_named(self.hyperparameters)
+        channels = {channel.name: channel.source for channel in self.channels}
+        options = [self.entry_point, self.image, self.hosts, parameters, channels]
+        return hashlib.sha256(ascii(hyperparameters.as_json(options)).encode()).hexdigest()[:20]
 
     def settings(self, inherited: Mapping[str, str]) -> Settings:
         """Check the job's settings as `train` will, and learn its secrets."""

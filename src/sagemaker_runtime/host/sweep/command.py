@@ -6,7 +6,6 @@ import argparse
 import contextlib
 import dataclasses
 import os
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -71,15 +70,15 @@ def run(plan: Plan, request: Request, backend: Backend, parallel: int | None) ->
             log.info(f"If this is interrupted, go on with: {continuation}")
         scheduler = Scheduler(jobs, trials, backend, slots, in_batches=has_queue)
         if not outlives:
-            stack.callback(shutil.rmtree, folder.work, ignore_errors=True)
+            stack.callback(runfolder.remove_tree, folder.work)
             scheduler.wait_for_leftovers()
         try:
             scheduler.run(wait=not request.no_wait)
-        except Exception:
+        except (ClientError, OSError):
             if not outlives:
                 scheduler.stop_all()
-            if any(folder.path.glob("trial-*/logs")):
-                _write_results(name, plan, trials, folder, "Stopped")
+            if folder.has_run_a_trial():
+                _write_results(name, plan, trials, folder, "InProgress" if outlives else "Stopped")
                 log.info(f"To go on once the error is mended: {continuation}")
             raise
         return _conclude(name, plan, trials, folder, continuation)
@@ -111,21 +110,18 @@ def _begin_or_resume(
         raise folder.refusal(changes)
     trials = folder.trials(plan)
     edited = [name for name, digest in before["code"].items() if code.get(name) != digest]
-    if entry_point in edited and not _only_collects(plan, request, trials, folder):
+    if entry_point in edited and not _only_collects(plan, trials, folder):
         raise folder.refusal([entry_point])
     if edited:
         log.warning(f"{folders.named(edited)} changed since this sweep began.")
     return before["name"], trials
 
 
-def _only_collects(plan: Plan, request: Request, trials: list[Trial], folder: SweepFolder) -> bool:
+def _only_collects(plan: Plan, trials: list[Trial], folder: SweepFolder) -> bool:
     """Whether all trials were left with the backend, which has its own copy of their code."""
-    if request.backend not in backends.OUTLIVE_THE_COMMAND or len(trials) < plan.size:
+    if len(trials) < plan.size or not folder.result.exists():
         return False
-    try:
-        return bool(summaries.read(folder.result)["status"] == "InProgress")
-    except ClientError:
-        return False
+    return bool(summaries.read(folder.result)["status"] == "InProgress")
 
 
 def _definition(plan: Plan, request: Request) -> dict[str, Any]:
@@ -149,8 +145,7 @@ def _conclude(
 ) -> int:
     is_whole = len(trials) >= plan.size and all(each.is_finished(plan.max_run) for each in trials)
     went_wrong = any(
-        trial.status == "Failed" or (trial.status == "Stopped" and not trial.stopped_early)
-        for trial in trials
+        trial.status in ("Failed", "Stopped") and not trial.was_given_up for trial in trials
     )
     signum = stops.received()
     if is_whole:

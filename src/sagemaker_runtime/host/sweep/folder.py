@@ -70,7 +70,10 @@ class SweepFolder:
         content = config.read_object(self._identity)
         if content.get("format") != FORMAT or not {"name", "definition", "code"} <= set(content):
             raise ClientError(f"{self._identity} is not a sweep in format {FORMAT}.")
-        return content if any(self.path.glob("trial-*/logs")) else None
+        return content if self.has_run_a_trial() else None
+
+    def has_run_a_trial(self) -> bool:
+        return any(self.path.glob("trial-*/logs"))
 
     def begin(self, name: str, definition: Mapping[str, Any], code: Mapping[str, str]) -> None:
         self._journal.write_bytes(b"")
@@ -80,7 +83,8 @@ class SweepFolder:
     def refusal(self, changes: list[str]) -> ClientError:
         return ClientError(
             f"{named(changes)} changed since the trials in {shown(self.path)} ran, so new trials "
-            "would not be comparable with them. Undo the change, or choose another --out."
+            "would not be comparable with them. Undo the change, choose another --out, "
+            "or delete that folder."
         )
 
     def trial(self, plan: Plan, number: int, point: Point) -> Trial:

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from sagemaker_runtime import log
-from sagemaker_runtime.errors import JobStopped
+from sagemaker_runtime.errors import ClientError, JobStopped
 from sagemaker_runtime.host import runfolder
 from sagemaker_runtime.host.backends import Backend
 from sagemaker_runtime.host.runfolder import Result
@@ -33,6 +33,8 @@ class Scheduler:
         self._running: dict[Path, tuple[Trial, JobSpec]] = {}
         self._waiting: collections.deque[Trial] = collections.deque()
         self._ended = 0
+        self._errors: list[ClientError | OSError] = []
+        """One for each trial that the backend has lost. It does not say which."""
         self._best_loss = math.inf
         for trial in trials:
             if trial.is_finished(self._plan.max_run):
@@ -45,6 +47,10 @@ class Scheduler:
     @property
     def _size(self) -> int:
         return max(self._plan.size, len(self._trials))
+
+    @property
+    def _busy(self) -> int:
+        return len(self._running) - len(self._errors)
 
     def wait_for_leftovers(self) -> None:
         """The jobs of a command that was killed stop by themselves, but may take their grace."""
@@ -65,12 +71,14 @@ class Scheduler:
             self._run(wait)
         if stops.received():
             self.stop_all()
+        if self._errors:
+            raise self._errors[0]
 
     def _run(self, wait: bool) -> None:
         next_look = 0.0
         while not stops.received():
             self._fill_slots()
-            if not self._running:
+            if not self._busy:
                 return
             has_news = self._collect(_TICK if wait else 0)
             if self._plan.needs_results and time.monotonic() >= next_look:
@@ -80,16 +88,16 @@ class Scheduler:
                 return
 
     def stop_all(self) -> None:
-        if self._running:
-            log.info(f"Stopping {len(self._running)} of the trials.")
+        if self._busy:
+            log.info(f"Stopping {self._busy} of the trials.")
         for _, spec in self._running.values():
             self._backend.stop(spec)
-        while self._running:
+        while self._busy:
             self._collect(_TICK)
 
     def _fill_slots(self) -> None:
         batch: list[tuple[Trial, JobSpec]] = []
-        while len(self._running) + len(batch) < self._slots and not stops.received():
+        while self._busy + len(batch) < self._slots and not stops.received():
             trial = self._next_trial()
             if trial is None:
                 break
@@ -129,7 +137,12 @@ class Scheduler:
                 self._backend.stop(spec)
 
     def _collect(self, timeout: float) -> bool:
-        ended = self._backend.poll(timeout)
+        try:
+            ended = self._backend.poll(timeout)
+        except (ClientError, OSError) as error:
+            log.error(f"A trial has no result: {error}")
+            self._errors.append(error)
+            return True
         for spec, result in ended:
             if spec.out not in self._running:  # A stop came as it started.
                 continue
@@ -151,8 +164,8 @@ class Scheduler:
         return is_best
 
     def _news(self, trial: Trial, result: Result) -> str:
-        is_early = trial.stopped_early and result.status == "Stopped"
-        news = f"{result.status}{' early' * is_early} after {units.duration(result.seconds)}"
+        early = " early" * trial.was_given_up
+        news = f"{result.status}{early} after {units.duration(result.seconds)}"
         if result.status == "Failed" and result.failure_reason:
             return f"{news}: {spell(result.failure_reason.splitlines()[0])}"
         if self._plan.objective is None:

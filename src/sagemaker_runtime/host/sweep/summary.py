@@ -29,30 +29,31 @@ _WIDEST_CELL = 40
 
 
 def summarize(name: str, plan: Plan, trials: Sequence[Trial], status: str) -> Summary:
-    summary = {
+    entries = [_entry(trial, status) for trial in trials]
+    summary: Summary = {
         "format": FORMAT,
         "name": name,
         "status": status,
         "objective": plan.objective and plan.objective._asdict(),
         "varied": plan.varied,
         "planned": max(plan.size, len(trials)),
-        "trials": [_entry(trial) for trial in trials],
+        "trials": entries,
     }
     if plan.objective:
         losses = [plan.objective.trial_loss(trial, plan.max_run) for trial in trials]
         least = min(losses, default=math.inf)
-        summary["best"] = _entry(trials[losses.index(least)]) if least < math.inf else None
+        summary["best"] = entries[losses.index(least)] if least < math.inf else None
     return summary
 
 
-def _entry(trial: Trial) -> Entry:
+def _entry(trial: Trial, of_the_sweep: str) -> Entry:
     result = trial.result
     sent = {**(result.hyperparameters if result else {}), **masking.mask_named(trial.values)}
     return {
         "folder": trial.folder.name,
         "name": result and result.name,
-        "status": trial.status,
-        "stopped_early": trial.stopped_early and trial.status == "Stopped",
+        "status": result.status if result else of_the_sweep,
+        "stopped_early": trial.was_given_up,
         "hyperparameters": sent,
         "metrics": result.metrics if result else {},
         "seconds": result and result.seconds,

@@ -33,11 +33,16 @@ class Trial:
     folder: Path
     result: Result | None = None
     stopped_early: bool = False
-    """Whether the plan gave it up as weak."""
+    """Whether the plan found it weak, and asked it to stop."""
 
     @property
     def status(self) -> str:
         return self.result.status if self.result else "InProgress"
+
+    @property
+    def was_given_up(self) -> bool:
+        """A weak trial may still complete before the stop reaches it."""
+        return self.stopped_early and self.status == "Stopped"
 
     def is_finished(self, max_run: float | None) -> bool:
         """A trial that was only interrupted is not: it goes on from its checkpoints."""
@@ -62,8 +67,7 @@ class Objective(NamedTuple):
         """Infinite for a trial that cannot be best. Using up `max_run` is a way to end well."""
         if trial.result is None or trial.status == "Failed" or not trial.is_finished(max_run):
             return math.inf
-        was_given_up = trial.stopped_early and trial.status == "Stopped"
-        return math.inf if was_given_up else self.loss(trial.result.metrics)
+        return math.inf if trial.was_given_up else self.loss(trial.result.metrics)
 
 
 class Plan(abc.ABC):

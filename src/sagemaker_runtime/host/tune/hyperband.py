@@ -30,6 +30,7 @@ class Hyperband:
     def __init__(self, objective: Objective, least: int, most: int | None) -> None:
         """Without `most`, nothing is stopped until a completed trial has shown the full length."""
         self._objective, self._least, self._most = objective, least, most
+        self._learns_length = most is None
         self._rungs = {least * _REDUCTION**rung for rung in range(32)}
         self._progress: dict[int, _Progress] = {}
         self._study: optuna.Study | None = None
@@ -37,8 +38,8 @@ class Hyperband:
     def is_weak(self, trial: Trial, metrics: Mapping[str, str]) -> bool:
         progress = self._progress.setdefault(trial.number, _Progress())
         self._read(trial, progress, metrics)
-        if self._most is None and trial.status == "Completed" and progress.reports >= self._least:
-            self._most = progress.reports
+        if self._learns_length and trial.status == "Completed" and progress.reports >= self._least:
+            self._most = max(self._most or 0, progress.reports)
         if self._most is None:
             return False
         is_behind = self._judge(progress, self._most)

@@ -102,7 +102,7 @@ class SageMakerBackend:
         job = submission.find(self._client("sagemaker", record.region), record.name)
         if not job and record.state == State.SENDING:
             return None
-        if job and record.options == submission.options_digest(spec):
+        if job and record.options == spec.digest():
             log.info(f"Rejoining {record.name}.")
             return job
         problem = "had other options" if job else "is not in the AWS account of these credentials"
@@ -112,7 +112,7 @@ class SageMakerBackend:
         )
 
     def _submit(self, spec: JobSpec, earlier: Record | None) -> Record:
-        region, digest = _region(spec), submission.options_digest(spec)
+        region, digest = _region(spec), spec.digest()
         client = self._client("sagemaker", region)
         is_retry = earlier and (earlier.state, earlier.options) == (State.SENDING, digest)
         name = earlier.name if earlier and is_retry else submission.free_name(client, spec.name)

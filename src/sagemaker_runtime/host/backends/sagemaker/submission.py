@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sagemaker_runtime import aws, log, masking
+from sagemaker_runtime import aws, log
 from sagemaker_runtime.errors import ClientError
 from sagemaker_runtime.host import runfolder
 from sagemaker_runtime.host.backends.sagemaker import request
 from sagemaker_runtime.host.spec import JobSpec
-from sagemaker_runtime.job import config, hyperparameters
+from sagemaker_runtime.job import config
 
 FILE = "sagemaker.json"
 _FORMAT = 1
@@ -45,14 +44,6 @@ def read(folder: Path) -> Record | None:
     if content.get("format") != _FORMAT or any(name not in content for name in Record._fields):
         raise ClientError(f"{folder / FILE} is not a job's record in format {_FORMAT}.")
     return Record(*(content[name] for name in Record._fields))
-
-
-def options_digest(spec: JobSpec) -> str:
-    """Tells one job from another. Nothing secret goes into it."""
-    parameters = masking.mask_named(spec.hyperparameters)
-    channels = {channel.name: channel.source for channel in spec.channels}
-    options = [spec.entry_point, spec.image, spec.hosts, parameters, channels]
-    return hashlib.sha256(ascii(hyperparameters.as_json(options)).encode()).hexdigest()[:20]
 
 
 def find(client: Any, name: str) -> dict[str, Any] | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import dataclasses
 import os
@@ -44,6 +45,7 @@ class SlurmBackend:
     def __init__(self, show_output: bool) -> None:
         self._show_output = show_output
         self._jobs: dict[Path, _Job] = {}
+        self._ended: collections.deque[_Job] = collections.deque()
         self._last_news = self._next_look = 0.0
         self._failed_looks = 0
 
@@ -63,6 +65,11 @@ class SlurmBackend:
         new, rejoined = [], []
         for spec in specs:
             if ticket := exchange.read_ticket(spec.out):
+                if ticket.options != spec.digest():
+                    raise ClientError(
+                        f"{spec.out} waits for Slurm job {ticket.job_id}, which had other options. "
+                        "Collect it as it was submitted, or choose another --out."
+                    )
                 self._jobs[spec.out] = _Job(spec, ticket)
                 rejoined.append(ticket.job_id)
             else:
@@ -84,11 +91,16 @@ class SlurmBackend:
             self._look_soon()
 
     def poll(self, timeout: float) -> list[tuple[JobSpec, Result]]:
-        time.sleep(max(min(timeout, self._next_look - time.monotonic()), 0))
-        ended = self._look() if self._jobs and time.monotonic() >= self._next_look else []
-        for job in self._jobs.values() if self._show_output else ():
-            _show_new_output(job, is_complete=job in ended)
-        return [(job.spec, self._collect(job)) for job in ended]
+        if not self._ended:
+            time.sleep(max(min(timeout, self._next_look - time.monotonic()), 0))
+            if self._jobs and time.monotonic() >= self._next_look:
+                self._ended.extend(self._jobs.pop(job.spec.out) for job in self._look())
+        for job in (*self._jobs.values(), *self._ended) if self._show_output else ():
+            _show_new_output(job, is_complete=job.spec.out not in self._jobs)
+        if not self._ended:
+            return []
+        job = self._ended.popleft()  # One at a time, so that an error loses no other's result.
+        return [(job.spec, _collect(job))]
 
     def _look_soon(self) -> None:
         self._last_news = self._next_look = time.monotonic()
@@ -121,13 +133,13 @@ class SlurmBackend:
         for state in ("PENDING", "SUSPENDED"):
             control.cancel_if(state, [each for each in stopping if states.get(each) == state])
 
-    def _collect(self, job: _Job) -> Result:
-        del self._jobs[job.spec.out]
-        folder = RunFolder(job.spec.out)
-        is_whole = folder.result.name in os.listdir(folder.path)  # A listing makes NFS look again.
-        result = folder.read_result() if is_whole else _collect_for_the_nodes(job)
-        exchange.remove_ticket(folder.path)
-        return result
+
+def _collect(job: _Job) -> Result:
+    folder = RunFolder(job.spec.out)
+    is_whole = folder.result.name in os.listdir(folder.path)  # A listing makes NFS look again.
+    result = folder.read_result() if is_whole else _collect_for_the_nodes(job)
+    exchange.remove_ticket(folder.path)
+    return result
 
 
 def _has_gpus_or_unknown(partition: str | None) -> bool:

@@ -32,6 +32,7 @@ class Ticket(NamedTuple):
     job_id: str
     log: str
     """Slurm's own log of the job."""
+    options: str
 
 
 class NodeExit(NamedTuple):

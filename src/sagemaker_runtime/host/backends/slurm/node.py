@@ -75,7 +75,8 @@ class _Node:
             return self._give_up(self.files.last_attempt()) if self._is_leader else 0
         if self._is_leader:
             if not exchange.read_ticket(self._spec.out):  # The command died as it submitted us.
-                ticket = Ticket(self._token, self._slurm.job_id, str(self._slurm.paths.stdout))
+                slurms_log = str(self._slurm.paths.stdout)
+                ticket = Ticket(self._token, self._slurm.job_id, slurms_log, self._spec.digest())
                 with contextlib.suppress(OSError):
                     exchange.write_ticket(self._spec.out, ticket)
             self.files.begin(self._attempt)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Iterator, Sequence
 
 import submitit
-from submitit.core.utils import FailedJobError, FailedSubmissionError
+from submitit.core.utils import FailedJobError, FailedSubmissionError, JobPaths
 
 from sagemaker_runtime import log
 from sagemaker_runtime.errors import ClientError
@@ -64,14 +64,12 @@ def _submit_array(
             said = " ".join(str(error).replace("sbatch: error:", "").split())
             raise ClientError(f"sbatch refused the job: {said}. Check its `launch` keys.") from None
         unless_submitted.pop_all()
-    tickets = [Ticket(token, job.job_id, _log_of(folder, job.job_id)) for job in jobs]
-    for spec, ticket in zip(specs, tickets):
-        exchange.write_ticket(spec.out, ticket)
+    tickets = []
+    for spec, job in zip(specs, jobs):
+        slurms_log = JobPaths(folder, job.job_id).stdout
+        tickets.append(Ticket(token, job.job_id, str(slurms_log), spec.digest()))
+        exchange.write_ticket(spec.out, tickets[-1])
     return tickets
-
-
-def _log_of(folder: Path, job_id: str) -> str:
-    return str(folder / f"{job_id}_0_log.out")
 
 
 def _prepare(spec: JobSpec, token: str, unless_submitted: contextlib.ExitStack) -> JobSpec:
