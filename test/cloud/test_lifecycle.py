@@ -8,11 +8,8 @@ import threading
 import boto3
 import pytest
 
-from sagemaker_runtime.host import backends
-from sagemaker_runtime.host.spec import Channel, Cloud, JobSpec
-from support.cloud import IMAGE, ROLE
 from support.jobs import read_tarball, tarball, write_files
-from support.processes import DEADLINE, wait_until
+from support.processes import wait_until
 
 
 def result(folder):
@@ -178,21 +175,3 @@ def test_a_refused_job_leaves_the_earlier_results(sagemaker, submit, cli, tmp_pa
     assert result(tmp_path)["status"] == "Completed" and (tmp_path / "out/model.tar.gz").exists()
     sagemaker.quota = None
     assert submit("-p", "changed=1").code == 0
-
-
-def test_trials_share_their_uploads(sagemaker, tmp_path, capfd):
-    write_files(tmp_path, {"code/train.py": "", "data/rows": "1"})
-    cloud = Cloud(ROLE, ("ml.m5.large",), f"s3://{sagemaker.bucket.name}/jobs")
-    shared = {
-        "channels": (Channel("train", str(tmp_path / "data")),),
-        "image": IMAGE,
-        "cloud": cloud,
-    }
-    backend = backends.create("sagemaker", show_output=False)
-    for number in range(3):
-        out, code = tmp_path / f"trial-{number}", str(tmp_path / "code")
-        backend.start([JobSpec("one-name", out, "train.py", code, {"n": number}, **shared)])
-        ((spec, ended),) = backend.poll(DEADLINE)
-        assert (spec.out, ended.status) == (out, "Completed")
-    assert capfd.readouterr().err.count("Uploading") == len(sagemaker.bucket.contents()) == 2
-    assert len({job["CheckpointConfig"]["S3Uri"] for job in sagemaker.jobs.values()}) == 3

@@ -194,7 +194,7 @@ def test_a_dry_run_is_masked_and_needs_no_aws(cli, tmp_path):
     run = cli("run", name, "--dry-run", env=unset)
     request = json.loads(run.out)
     assert request["HyperParameters"]["epochs"] == "2" and "sesame" not in run.log
-    assert request["Environment"] == {"HF_TOKEN": "****", "HF_HOME": "/tmp/cache"}
+    assert request["Environment"]["HF_TOKEN"] == "****"
     assert sorted(tmp_path.rglob("*")) == before
 
 

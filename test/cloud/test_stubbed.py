@@ -65,6 +65,11 @@ def test_other_errors_do_not_fall_through(stubs, spec, code):
         submission.create(stubs["sagemaker"].client, spec)
 
 
+def test_a_name_that_is_taken_is_not_used_again(stubs):
+    describe(stubs, "Stopped")
+    assert submission.free_name(stubs["sagemaker"].client, "job").startswith("job-")
+
+
 def describe(stubs, status):
     job = {
         "TrainingJobName": "job",
@@ -73,6 +78,8 @@ def describe(stubs, status):
         "SecondaryStatus": status,
         "ModelArtifacts": {"S3ModelArtifacts": "s3://bucket/jobs/job/output/model.tar.gz"},
         "OutputDataConfig": {"S3OutputPath": "s3://bucket/jobs"},
+        "AlgorithmSpecification": {"TrainingInputMode": "File"},
+        "ResourceConfig": {"VolumeSizeInGB": 30},
         "StoppingCondition": {},
         "CreationTime": datetime.datetime(2025, 1, 1),
     }

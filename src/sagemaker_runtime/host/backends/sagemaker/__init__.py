@@ -9,7 +9,7 @@ import json
 import os
 import threading
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Any, Callable, Sequence
 
 import botocore.session
 from botocore.exceptions import BotoCoreError
@@ -31,6 +31,7 @@ class SageMakerBackend:
         self._client = functools.lru_cache(maxsize=None)(_new_client)
         self._uploads = uploads.Uploads()
         self._running: dict[Path, Follower] = {}
+        self._unfollowed: list[Callable[[], None]] = []
         self._ended: stops.Inbox[tuple[JobSpec, Result | Exception]] = stops.Inbox()
 
     def plan(self, spec: JobSpec) -> str:
@@ -50,6 +51,8 @@ class SageMakerBackend:
                 self.stop(spec)
 
     def poll(self, timeout: float) -> list[tuple[JobSpec, Result]]:
+        while timeout and self._unfollowed:  # A command that does not wait needs no threads.
+            threading.Thread(target=self._unfollowed.pop(), daemon=True).start()
         ended = stops.next_event(self._ended, timeout)
         if ended is None:
             return []
@@ -72,13 +75,16 @@ class SageMakerBackend:
             held.enter_context(RunFolder(spec.out).locked())
             record = submission.read(spec.out)
             if record and (job := self._uncollected(spec, record)):
-                follower = self._follow(spec, record, held.pop_all())
+                see_through = self._take_on(spec, record, held.pop_all())
                 if job["TrainingJobStatus"] in ENDINGS:
-                    follower.join()  # Even a command that does not wait collects what has ended.
+                    see_through()  # Even a command that does not wait collects what has ended.
+                else:
+                    self._unfollowed.append(see_through)
                 return
             self._uploads.send(spec, self._client("s3", _region(spec)))
             with stops.subscribed():  # A stop waits until there is a job to stop.
-                self._follow(spec, self._submit(spec, record), held.pop_all())
+                record = self._submit(spec, record)
+                self._unfollowed.append(self._take_on(spec, record, held.pop_all()))
 
     def _placed(self, spec: JobSpec, earlier: Record | None) -> JobSpec:
         """The job, checked, with every place on S3 filled in."""
@@ -125,9 +131,10 @@ class SageMakerBackend:
             raise self._with_way_back(error, spec) from None
         return record
 
-    def _follow(
+    def _take_on(
         self, spec: JobSpec, record: Record, held: contextlib.ExitStack
-    ) -> threading.Thread:
+    ) -> Callable[[], None]:
+        """Give the run folder to this job. Returns the function that follows it to its end."""
         record._replace(state=State.SUBMITTED).write(spec.out)
         RunFolder(spec.out).clear()
         follower = self._running[spec.out] = Follower(
@@ -148,9 +155,7 @@ class SageMakerBackend:
                 result = error
             self._ended.put((spec, result))
 
-        thread = threading.Thread(target=see_through, daemon=True)
-        thread.start()
-        return thread
+        return see_through
 
     def _with_way_back(self, error: ClientError, spec: JobSpec) -> ClientError:
         if not self._show_output:
