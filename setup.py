@@ -1,3 +1,18 @@
-from setuptools import setup
+"""All that pyproject.toml cannot say: put a .pth file at the top of site-packages."""
 
-setup()
+from pathlib import Path
+
+from setuptools import setup
+from setuptools.command.build_py import build_py
+
+
+class BuildWithRedirect(build_py):
+    def run(self) -> None:
+        super().run()
+        # An editable wheel is made of what lies in install_lib, and not of build_lib.
+        editable = self.editable_mode
+        folder = self.get_finalized_command("install").install_lib if editable else self.build_lib
+        Path(folder, "sagemaker_runtime.pth").write_text("import _sagemaker_runtime_redirect\n")
+
+
+setup(cmdclass={"build_py": BuildWithRedirect})

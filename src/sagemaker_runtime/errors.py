@@ -60,6 +60,21 @@ class ClusterError(ClientError):
     """Another host of the job never arrived, or was lost."""
 
 
+class SMTrainingCompilerConfigurationError(Exception):
+    """SageMaker's Training Compiler is set up wrongly."""
+
+
+class ChannelDoesNotExistError(Exception):
+    def __init__(self, channel_name: str) -> None:
+        super().__init__(f"the job has no channel named {channel_name}")
+
+
+class UnsupportedFormatError(Exception):
+    def __init__(self, content_type: str, **kwargs: object) -> None:
+        self.message = f"the content type {content_type} is not supported. Use JSON, CSV or NPY."
+        super().__init__(self.message, **kwargs)
+
+
 class JobStopped(BaseException):
     """A stop signal came while no script ran. Like KeyboardInterrupt, it is no `Exception`."""
 

@@ -15,6 +15,7 @@ from sagemaker_runtime.job.settings import Settings
 
 PROGRAM_KEY = "sagemaker_program"
 SOURCE_KEY = "sagemaker_submit_directory"
+S3_OUTPUT_KEY = "sagemaker_s3_output"
 LOG_LEVEL_KEY = "sagemaker_container_log_level"
 _LEVEL_NAMES = {"DEBUG": 10, "INFO": 20, "WARN": 30, "WARNING": 30, "ERROR": 40, "CRITICAL": 50}
 

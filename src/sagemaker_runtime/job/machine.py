@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import subprocess
@@ -46,8 +47,11 @@ def find_program(name: str, *also: str) -> str | None:
 def ask(program: str, *arguments: str) -> str:
     """What the program prints, or nothing if it is missing or fails."""
     path = find_program(program)
-    if path is None:
-        return ""
+    return _answer(path, *arguments) if path else ""
+
+
+@functools.lru_cache(maxsize=None)  # A framework has the job read several times over.
+def _answer(path: str, *arguments: str) -> str:
     try:
         answer = subprocess.run(
             [path, *arguments], capture_output=True, check=True, timeout=_QUERY_TIMEOUT

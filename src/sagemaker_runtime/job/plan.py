@@ -33,6 +33,14 @@ class LaunchPlan(NamedTuple):
     """The user's output is relayed untouched; that of tools which we start is masked."""
 
 
+class Launch(NamedTuple):
+    plan: LaunchPlan
+    rank: LaunchPlan | None = None
+    """What each rank on this host runs, if `plan` is mpirun or torchrun."""
+    launcher_matters: bool = False
+    """Whether the launcher still has work to do when all ranks have succeeded."""
+
+
 class Tail(NamedTuple):
     """The end of what a process wrote on one stream, and when it last wrote."""
 

@@ -130,7 +130,10 @@ def identity(job: Job) -> dict[str, str]:
 
 def for_python(code: os.PathLike[str]) -> dict[str, str]:
     """Let the script import what we can, print live, and show its stack on a native crash."""
-    search_path = dict.fromkeys(os.path.abspath(entry) for entry in (os.fspath(code), *sys.path))
     defaults = dict.fromkeys(("PYTHONUNBUFFERED", "PYTHONFAULTHANDLER"), "1")
     unset = {name: value for name, value in defaults.items() if name not in os.environ}
-    return {"PYTHONPATH": os.pathsep.join(search_path), **unset}
+    return {"PYTHONPATH": python_path(os.fspath(code)), **unset}
+
+
+def python_path(*first: str) -> str:
+    return os.pathsep.join(dict.fromkeys(map(os.path.abspath, (*first, *sys.path))))

@@ -28,8 +28,8 @@ _ABOUT_A_CHILD = ("ChildFailedError", "CalledProcessError")
 class Finding(NamedTuple):
     cause: str
     excerpt: list[str]
-    is_exception: bool = False
-    at: float = 0.0
+    raised_at: float | None = None
+    """When the exception was printed, if the cause is one that went uncaught."""
 
 
 def lines_of(tail: Tail) -> list[str]:
@@ -49,14 +49,14 @@ def explain(finished: Finished, code: Path) -> Finding | None:
         after = _telling(lines[traceback.end + 1 :])
         excerpt = lines[: traceback.end + 1 + _NEARBY][(traceback.chained_to or traceback).start :]
         if finished.returncode == 1 and tracebacks.was_uncaught(traceback, code):
-            return Finding(describe(traceback, lines, code), excerpt, True, at)
+            return Finding(describe(traceback, lines, code), excerpt, at)
         if len(after) <= _NEARBY and not (after and traceback.is_aside):
             cause = describe(traceback, lines[: traceback.end + 1], code)
             if last_words and traceback.exception not in last_words and after:
                 cause = f"{shorten(last_words, 400)}; before that: {cause}"
             elif last_words and traceback.exception not in last_words:
                 cause = f"{cause}; then: {shorten(last_words, 200)}"
-            return Finding(cause, [*excerpt, *(x for x in ending if x not in excerpt)], True, at)
+            return Finding(cause, [*excerpt, *(x for x in ending if x not in excerpt)])
     return Finding(last_words, ending) if last_words else None
 
 

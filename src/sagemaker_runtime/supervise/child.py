@@ -20,6 +20,9 @@ from sagemaker_runtime.supervise.spawn import spawn
 if TYPE_CHECKING:
     from sagemaker_runtime.supervise.tree import Stopping
 
+    OnStart = Callable[[subprocess.Popen[bytes] | None], object]
+    """Gets the process once it runs; None on a host where the leader starts the ranks."""
+
 _TICK = 0.25
 _GLANCE = 0.02  # Processes that are not our children send no word when they end.
 _LAST_WORDS = 0.5  # For a `tee` that is still flushing when the script has ended.
@@ -36,9 +39,18 @@ class Hung(NamedTuple):
     silent_for: float
 
 
-def run(plan: LaunchPlan, grace: float, stall_timeout: float | None = None) -> Finished:
+def run(
+    plan: LaunchPlan,
+    grace: float,
+    stall_timeout: float | None = None,
+    on_start: OnStart | None = None,
+    **popen_options: Any,
+) -> Finished:
     with stops.subscribed() as inbox:
-        return Child(plan, inbox, grace, stall_timeout).supervise()
+        child = Child(plan, inbox, grace, stall_timeout, **popen_options)
+        if on_start:
+            on_start(child.process)
+        return child.supervise()
 
 
 class Child:

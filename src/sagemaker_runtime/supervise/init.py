@@ -43,6 +43,11 @@ def adopts_orphans() -> bool:
     return _is_guarded and sys.platform == "linux"
 
 
+def assume_guarded() -> None:
+    global _is_guarded
+    _is_guarded = True
+
+
 def hold_signals() -> None:
     """Keep signals for later. As PID 1, one that comes before its handler would be lost."""
     ignores_hangups = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
@@ -98,8 +103,7 @@ def kill_lineage(mark: str) -> None:
 def _become_worker(lifeline: int, on_abandoned: Callable[[], object]) -> None:
     from sagemaker_runtime.supervise import stops
 
-    global _is_guarded
-    _is_guarded = True
+    assume_guarded()
     os.setsid()  # Signals to the whole group, such as Ctrl-C, then come once, through the init.
     worker, mark = os.getpid(), os.urandom(8).hex()
     os.environ.update(lineage(mark))

@@ -9,13 +9,12 @@ from typing import Iterator
 
 from sagemaker_runtime import masking
 from sagemaker_runtime.errors import ClientError
-from sagemaker_runtime.job import config, definition, variables
+from sagemaker_runtime.job import config, definition, distribution, variables
 from sagemaker_runtime.job.definition import Job
 from sagemaker_runtime.job.layout import Layout
 from sagemaker_runtime.job.plan import Program
-from sagemaker_runtime.launch import script
 from sagemaker_runtime.source import entry, fetch, needs
-from sagemaker_runtime.train import steps, summary
+from sagemaker_runtime.train import launching, steps, summary
 
 
 def main() -> int | str:
@@ -45,11 +44,17 @@ def _describe(job: Job) -> Iterator[str]:
             wanted = needs.find(folder, name, job.settings.requirements).arguments
         yield f"Install, unless met: {masking.mask_command(wanted) or 'nothing'}"
     env = {**variables.of_job(job), **variables.for_python(code)}
-    plan = script.plan(Program(found, job.arguments, env, code))
-    yield f"Command: {masking.mask_command(plan.argv)}"
-    yield f"Working folder: {plan.cwd}"
+    spread = distribution.requested(job)
+    launch = launching.plan(Program(found, job.arguments, env, code), spread)
+    on_leader = (
+        f" on {spread.leader}" if spread and spread.uses_mpirun and not spread.is_leader else ""
+    )
+    yield f"Command{on_leader}: {masking.mask_command(launch.plan.argv)}"
+    if launch.rank:
+        yield f"Each rank runs: {masking.mask_command(launch.rank.argv)}"
+    yield f"Working folder: {launch.plan.cwd}"
     yield "Variables:"
-    yield from summary.environment_lines(plan.env)
+    yield from summary.environment_lines(summary.variables_of(launch))
 
 
 @contextlib.contextmanager

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 from typing import Callable
 
 from sagemaker_runtime import log
-from sagemaker_runtime.job import definition, variables
-from sagemaker_runtime.job.definition import Job
+from sagemaker_runtime.job import definition, distribution, variables
+from sagemaker_runtime.job.definition import S3_OUTPUT_KEY, Job
 from sagemaker_runtime.job.layout import Layout
 from sagemaker_runtime.job.plan import Program
+from sagemaker_runtime.job.settings import COMPAT_VARIABLE
 from sagemaker_runtime.outcome import results
 from sagemaker_runtime.outcome.results import Outcome
 from sagemaker_runtime.supervise import stops
-from sagemaker_runtime.train import steps, summary
+from sagemaker_runtime.train import launching, steps, summary
 
 
 def run(layout: Layout, on_ready: Callable[[], object] = lambda: None) -> int:
@@ -22,7 +24,7 @@ def run(layout: Layout, on_ready: Callable[[], object] = lambda: None) -> int:
 
     `on_ready` is called once stop signals are being handled.
     """
-    with stops.handled():
+    with stops.handled(), contextlib.ExitStack() as until_reported:
         on_ready()
         observation = None
         try:
@@ -34,6 +36,10 @@ def run(layout: Layout, on_ready: Callable[[], object] = lambda: None) -> int:
                     from sagemaker_runtime.train.observation import Observation
 
                     observation = Observation(job)
+                if S3_OUTPUT_KEY in job.reserved:
+                    from sagemaker_runtime.train import uploader
+
+                    until_reported.enter_context(uploader.running(job))
                 _train(job)
             outcome = Outcome(0)
         except BaseException as error:
@@ -48,15 +54,24 @@ def run(layout: Layout, on_ready: Callable[[], object] = lambda: None) -> int:
 
 
 def _train(job: Job) -> None:
+    _offer_toolkit_api()
     if job.framework_module:
         from sagemaker_runtime.train import framework
 
         steps.begin("train")
-        framework.call(job.framework_module)
+        framework.call(job.framework_module, job.log_level)
         return
+    spread = distribution.requested(job)
     entry = steps.prepare(job, job.source, job.program)
     env = {**variables.of_job(job), **variables.for_python(job.layout.code)}
-    steps.launch(job, Program(entry, job.arguments, env, job.layout.code))
+    program = Program(entry, job.arguments, env, job.layout.code)
+    launching.run(job, launching.plan(program, spread), spread)
+
+
+def _offer_toolkit_api() -> None:
+    """After `pip install --target`, no .pth file has run. The search path must then do."""
+    if "_sagemaker_runtime_redirect" not in sys.modules and os.environ.get(COMPAT_VARIABLE) != "0":
+        sys.path.insert(0, os.path.join(os.path.dirname(os.path.dirname(__file__)), "compat"))
 
 
 def _warn_of_empty_model(job: Job) -> None:

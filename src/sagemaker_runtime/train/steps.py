@@ -1,4 +1,4 @@
-"""Fetch, install and launch: the steps that `train` and the toolkit's API both take."""
+"""Fetch and install: the steps before a launch, which `train` and the toolkit's API both take."""
 
 from __future__ import annotations
 
@@ -8,13 +8,11 @@ from typing import Callable
 
 from sagemaker_runtime.errors import CommandError, ExecuteUserScriptError
 from sagemaker_runtime.job.definition import Job
-from sagemaker_runtime.job.plan import EntryPoint, Finished, LaunchPlan, Program
+from sagemaker_runtime.job.plan import EntryPoint, Finished, LaunchPlan
 from sagemaker_runtime.job.settings import Settings
-from sagemaker_runtime.launch import script
 from sagemaker_runtime.source import entry, fetch, needs
 from sagemaker_runtime.source.needs import Needs
 from sagemaker_runtime.supervise import child, stops
-from sagemaker_runtime.train import summary
 
 _TOOL_GRACE = 1.0  # An installer or a download has nothing to save.
 
@@ -47,19 +45,6 @@ def install(wanted: Needs, code: Path, settings: Settings) -> None:
 
         begin("install")
         install.install(wanted, code, settings.installer, run_tool)
-
-
-def launch(job: Job, program: Program) -> Finished:
-    if len(job.cluster.hosts) > 1:
-        from sagemaker_runtime.train import names
-
-        begin("wait")
-        names.wait_for(job.cluster.hosts, job.settings.start_timeout)
-    plan = script.plan(program)
-    summary.log_plan(plan)
-    begin("train")
-    settings = job.settings
-    return check(plan, child.run(plan, settings.stop_grace, settings.stall_timeout))
 
 
 def check(

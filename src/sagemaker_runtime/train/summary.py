@@ -8,7 +8,7 @@ from typing import Mapping
 from sagemaker_runtime import __version__, log, masking
 from sagemaker_runtime.job import hyperparameters
 from sagemaker_runtime.job.definition import PROGRAM_KEY, Job
-from sagemaker_runtime.job.plan import LaunchPlan
+from sagemaker_runtime.job.plan import Launch
 
 _LONGEST_LINE = 1000
 
@@ -38,10 +38,23 @@ def log_job(job: Job) -> None:
         )
 
 
-def log_plan(plan: LaunchPlan) -> None:
+def log_launch(launch: Launch, runs_plan: bool = True) -> None:
     if log.level <= log.DEBUG:
-        log.debug("\n".join(["Environment:", *environment_lines({**os.environ, **plan.env})]))
-    log.info(_shortened(f"Running: {masking.mask_command(plan.argv)}"))
+        env = {**os.environ, **variables_of(launch)}
+        log.debug("\n".join(["Environment:", *environment_lines(env)]))
+    if runs_plan:
+        log.info(_shortened(f"Running: {masking.mask_command(launch.plan.argv)}"))
+    if launch.rank:
+        log.info(_shortened(f"Each rank runs: {masking.mask_command(launch.rank.argv)}"))
+
+
+def variables_of(launch: Launch) -> dict[str, str]:
+    """Those that the launch sets, less the ones that a rank only inherits."""
+    of_rank = launch.rank.env.items() if launch.rank else ()
+    return {
+        **launch.plan.env,
+        **{name: text for name, text in of_rank if os.environ.get(name) != text},
+    }
 
 
 def environment_lines(env: Mapping[str, str]) -> list[str]:

@@ -1,0 +1,48 @@
+"""Fetches, installs and runs the user's entry point."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any, Mapping, Sequence
+
+from sagemaker_runtime.source import entry, needs
+from sagemaker_runtime.train import steps
+
+from . import _current, environment, process, runner
+
+
+def run(
+    uri: str,
+    user_entry_point: str,
+    args: Sequence[str] | None,
+    env_vars: Mapping[str, str] | None = None,
+    wait: bool = True,
+    capture_error: bool = False,
+    runner_type: runner.RunnerType | process.ProcessRunner = runner.ProcessRunnerType,
+    extra_opts: Mapping[str, Any] | None = None,
+    *,
+    mpi_enabled: bool = False,
+) -> subprocess.Popen[bytes] | None:
+    """Returns the process, or None on an MPI worker. A failure raises, with its cause."""
+    with _current.stoppable():
+        job = _current.job()
+        steps.prepare(job, os.fspath(uri), user_entry_point)
+        if str(job.layout.code) not in sys.path:
+            sys.path.insert(0, str(job.layout.code))
+        environment.write_env_vars(env_vars)
+        identifier = runner.MPIRunnerType if mpi_enabled else runner_type
+        chosen = runner.get(identifier, user_entry_point, args, env_vars, extra_opts)
+        return chosen.run(wait=wait, capture_error=capture_error)
+
+
+def install(name: str, path: str = environment.code_dir, capture_error: bool = False) -> None:
+    code, settings = Path(os.path.abspath(path)), _current.job_settings()
+    name = entry.relative_name(name, code)
+    if str(code) not in sys.path:
+        sys.path.insert(0, str(code))
+    with _current.stoppable():
+        entry.make_runnable(entry.resolve(name, code, str(code)), code)
+        steps.install(needs.find(code, name, settings.requirements), code, settings)

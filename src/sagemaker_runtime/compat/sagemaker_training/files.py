@@ -1,0 +1,56 @@
+"""Result files, downloads, and small conveniences."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import tempfile
+from pathlib import Path
+from typing import Any, Iterator
+
+from sagemaker_runtime.job.layout import Layout
+from sagemaker_runtime.outcome import results
+from sagemaker_runtime.source import fetch
+from sagemaker_runtime.train import steps
+
+from . import _current
+
+
+def write_success_file() -> None:
+    results.write_success(Layout.current())
+
+
+def write_failure_file(failure_msg: str) -> None:
+    results.write_failure(Layout.current(), failure_msg)
+
+
+def download_and_extract(uri: str, path: str) -> None:
+    with _current.stoppable():
+        fetch.fetch(os.fspath(uri), Path(os.path.abspath(path)), _current.region(), steps.run_tool)
+
+
+def s3_download(url: str, dst: str) -> None:
+    from sagemaker_runtime.source import s3
+
+    s3.download(url, os.fspath(dst), _current.region())
+
+
+def read_file(path: str, mode: str = "r") -> Any:
+    with open(path, mode) as file:
+        return file.read()
+
+
+def write_file(path: str, data: str | bytes, mode: str = "w") -> None:
+    with open(path, mode) as file:
+        file.write(data)
+
+
+def read_json(path: str) -> Any:
+    return json.loads(read_file(path, "rb"))  # From bytes, json copes with a BOM.
+
+
+@contextlib.contextmanager
+def tmpdir(suffix: str = "", prefix: str = "tmp", directory: str | None = None) -> Iterator[str]:
+    with tempfile.TemporaryDirectory(suffix, prefix, directory) as folder:
+        yield folder

@@ -1,0 +1,185 @@
+"""Runs commands and entry points under the core's supervisor."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import os
+import shlex
+import subprocess
+import sys
+import threading
+from pathlib import Path
+from typing import Any, Callable, Mapping, Sequence
+
+from sagemaker_runtime import masking
+from sagemaker_runtime.errors import CommandError, ExecuteUserScriptError
+from sagemaker_runtime.job import variables
+from sagemaker_runtime.job.definition import Job
+from sagemaker_runtime.job.distribution import Distribution
+from sagemaker_runtime.job.layout import Layout
+from sagemaker_runtime.job.plan import Finished, Launch, LaunchPlan, Program
+from sagemaker_runtime.launch import script
+from sagemaker_runtime.source import entry
+from sagemaker_runtime.supervise import child
+from sagemaker_runtime.train import launching, steps
+
+from . import _current
+
+
+def python_executable() -> str:
+    return sys.executable
+
+
+def validate_entry_point(user_entry_point: str) -> None:
+    """Any name inside the code folder will do, since no shell ever reads it."""
+    entry.relative_name(user_entry_point, Layout.current().code)
+
+
+def process_error_classes(error_classes: Any) -> list[Any]:
+    if isinstance(error_classes, (list, tuple)):
+        return list(error_classes)
+    return [error_classes] if error_classes else []
+
+
+def create(
+    cmd: Sequence[str] | str,
+    error_classes: Any,
+    processes_per_host: int,
+    cwd: str | None = None,
+    env: Mapping[str, str] | None = None,
+    capture_error: bool = False,
+    **kwargs: Any,
+) -> tuple[int, str, subprocess.Popen[bytes]]:
+    """Run a command to its end. Returns its code, the end of its output, and the process."""
+    _, finished, process = _execute(cmd, cwd, env, kwargs)
+    output = masking.mask(finished.stdout.text + finished.stderr.text) if capture_error else ""
+    return finished.returncode, output, process
+
+
+def check_error(
+    cmd: Sequence[str] | str,
+    error_classes: Any,
+    processes_per_host: int,
+    cwd: str | None = None,
+    capture_error: bool = True,
+    **kwargs: Any,
+) -> subprocess.Popen[bytes]:
+    """Run a command to its end, and raise the first of the error classes if it fails."""
+    plan, finished, process = _execute(cmd, cwd, kwargs.pop("env", None), kwargs)
+    classes = [each for each in process_error_classes(error_classes) if isinstance(each, type)]
+    error_class: Any = classes[0] if classes else ExecuteUserScriptError
+    try:
+        steps.check(
+            plan, finished, error_class if issubclass(error_class, CommandError) else CommandError
+        )
+    except CommandError as error:
+        if isinstance(error, error_class):
+            raise
+        raise error_class(error.cause) from error
+    return process
+
+
+def _execute(
+    cmd: Sequence[str] | str,
+    cwd: str | None,
+    env: Mapping[str, str] | None,
+    options: dict[str, Any],
+) -> tuple[LaunchPlan, Finished, subprocess.Popen[bytes]]:
+    code = Layout.current().code
+    folder = Path(cwd or (code if code.is_dir() else os.getcwd()))
+    argv = shlex.split(cmd) if isinstance(cmd, str) else [str(word) for word in cmd]
+    plan = LaunchPlan(argv, dict(env or {}), folder)
+    started: list[Any] = []
+    with _current.stoppable():
+        finished = child.run(
+            plan, _current.job_settings().stop_grace, None, started.append, **options
+        )
+    return plan, finished, started[0]
+
+
+class ProcessRunner:
+    """Runs the entry point as one process. A subclass may replace the underscored hooks."""
+
+    def __init__(
+        self,
+        user_entry_point: str,
+        args: Sequence[str] | None,
+        env_vars: Mapping[str, str] | None,
+        processes_per_host: int,
+    ) -> None:
+        self._user_entry_point = user_entry_point
+        self._args = args
+        self._env_vars = env_vars
+        self._processes_per_host = processes_per_host
+
+    def run(self, wait: bool = True, capture_error: bool = False) -> subprocess.Popen[bytes] | None:
+        """The cause of a failure is always captured, whatever `capture_error` says."""
+        with _current.stoppable():
+            self._setup()
+            try:
+                return self._launch(wait)
+            finally:
+                self._tear_down()
+
+    def _setup(self) -> None:
+        """Called before the launch."""
+
+    def _tear_down(self) -> None:
+        """Called after the launch."""
+
+    def _python_command(self) -> list[str]:
+        return [python_executable()]
+
+    def _create_command(self) -> list[str]:
+        return list(self._plan(_current.job()).plan.argv)
+
+    def _distribution(self, job: Job) -> Distribution | None:
+        return None
+
+    def _plan(self, job: Job) -> Launch:
+        code = job.layout.code
+        name = entry.relative_name(self._user_entry_point, code)
+        found = entry.make_runnable(entry.resolve(name, code, str(code)), code)
+        program = Program(found, [str(word) for word in self._args or ()], self._env(job), code)
+        spread = self._distribution(job)
+        if spread is None:
+            return Launch(script.plan(program, self._python_command()))
+        return launching.plan(program, spread)
+
+    def _env(self, job: Job) -> dict[str, str]:
+        masking.learn(self._env_vars or {})
+        return {**(self._env_vars or {}), **variables.for_python(job.layout.code)}
+
+    def _launch(self, wait: bool) -> subprocess.Popen[bytes] | None:
+        job = _current.job()
+        spread = self._distribution(job)
+        if type(self)._create_command is ProcessRunner._create_command:
+            launch = self._plan(job)
+        elif spread is None:  # The subclass's command need not involve the entry point at all.
+            launch = Launch(LaunchPlan(self._create_command(), self._env(job), job.layout.code))
+        else:
+            launch = self._plan(job)
+            launch = launch._replace(plan=launch.plan._replace(argv=self._create_command()))
+        if not wait and spread is None:  # The process may outlive us, and with us the relay.
+            launch = Launch(launch.plan._replace(output="inherited"))
+        return _run(lambda on_start: launching.run(job, launch, spread, on_start), wait)
+
+
+def _run(work: Callable[[child.OnStart], None], wait: bool) -> subprocess.Popen[bytes] | None:
+    started: concurrent.futures.Future[subprocess.Popen[bytes] | None] = concurrent.futures.Future()
+    if wait:
+        work(started.set_result)
+        process = started.result()
+        if process:
+            process.returncode = 0  # We may have ended a launcher that had nothing left to do.
+        return process
+
+    def supervise() -> None:
+        try:
+            work(started.set_result)
+        except BaseException as error:
+            if not started.done():  # A later failure shows in the process's return code.
+                started.set_exception(error)
+
+    threading.Thread(target=supervise, daemon=True).start()
+    return started.result()

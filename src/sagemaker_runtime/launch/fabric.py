@@ -1,0 +1,44 @@
+"""Settings for NCCL and for the Elastic Fabric Adapter."""
+
+from __future__ import annotations
+
+from typing import Mapping
+
+from sagemaker_runtime.job.distribution import Distribution
+from sagemaker_runtime.launch.site import Site
+
+RDMA_INSTANCES = [
+    "ml.p4d.24xlarge",
+    "ml.p4de.24xlarge",
+    "ml.p5.48xlarge",
+    "ml.p5e.48xlarge",
+    "ml.trn1.32xlarge",
+    "ml.p6e-gb200.36xlarge",
+]
+EFA_INSTANCES = [
+    "ml.g4dn.8xlarge",
+    "ml.g4dn.12xlarge",
+    "ml.g5.48xlarge",
+    "ml.p3dn.24xlarge",
+    *RDMA_INSTANCES,
+]
+
+
+def has_efa(distribution: Distribution, site: Site) -> bool:
+    return site.has_efa or distribution.instance_type in EFA_INSTANCES
+
+
+def has_rdma(distribution: Distribution) -> bool:
+    """Only by the list: libfabric aborts if RDMA is forced on a device that lacks it."""
+    return distribution.instance_type in RDMA_INSTANCES
+
+
+def host_identity(distribution: Distribution) -> dict[str, str]:
+    """NCCL takes ranks with one host name for one machine, and containers may all share a name."""
+    return {"NCCL_HOSTID": distribution.current_host} if len(distribution.hosts) > 1 else {}
+
+
+def unless_set(defaults: Mapping[str, str], *chosen: Mapping[str, str]) -> dict[str, str]:
+    """Each default, or the value that the user gave it."""
+    users = {name: value for each in chosen for name, value in each.items()}
+    return {name: users.get(name, value) for name, value in defaults.items()}

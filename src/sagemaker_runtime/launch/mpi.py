@@ -1,0 +1,155 @@
+"""One mpirun on the leader, for Open MPI 4 or 5. SageMaker data parallel builds on it."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+import sys
+from typing import Mapping, Sequence
+
+from sagemaker_runtime import helper
+from sagemaker_runtime.errors import ClientError
+from sagemaker_runtime.job.distribution import OPTIONS_KEYS, Distribution
+from sagemaker_runtime.job.plan import Launch, LaunchPlan, Program
+from sagemaker_runtime.launch import fabric, script
+from sagemaker_runtime.launch.site import Site
+
+Flags = Sequence[Sequence[str]]
+
+_WITH_MPI4PY = os.path.join(os.path.dirname(__file__), "mpi4py_main.py")
+_SET_BY_MPIRUN = ("OMPI_", "PMIX_", "PRTE_")
+_SYNONYMS = {"n": "np", "c": "np", "H": "host", "hostfile": "host", "machinefile": "host"}
+
+
+def plan(program: Program, distribution: Distribution, site: Site) -> Launch:
+    per_host = distribution.processes_per_host
+    # One host is local whatever its name resolves to, and so needs no ssh.
+    hosts = distribution.hosts if len(distribution.hosts) > 1 else ["localhost"]
+    flags = [
+        ("--host", ",".join(host if per_host == 1 else f"{host}:{per_host}" for host in hosts)),
+        ("-np", str(distribution.processes or per_host * len(hosts))),
+        ("--display-map",),
+        ("-bind-to", "none"),
+        ("-map-by", "slot"),
+    ]
+    env = {"NCCL_MIN_NRINGS": "4"}
+    if fabric.has_efa(distribution, site):
+        env.update(FI_PROVIDER="efa", NCCL_PROTO="simple")
+    if fabric.has_rdma(distribution):
+        env["FI_EFA_USE_DEVICE_RDMA"] = "1"
+    wrapper, model_parallel_env = _model_parallel(
+        {**site.environ, **program.env}, distribution, site
+    )
+    python = [*wrapper, sys.executable, *([_WITH_MPI4PY] if site.has_mpi4py else [])]
+    rank = script.plan(program, python)
+    return with_mpirun(rank, program, distribution, site, flags, {**env, **model_parallel_env})
+
+
+def with_mpirun(
+    rank: LaunchPlan,
+    program: Program,
+    distribution: Distribution,
+    site: Site,
+    flags: Flags,
+    defaults: Mapping[str, str],
+) -> Launch:
+    """What the user set, in the custom options or as a variable, replaces our default."""
+    custom, debug_level = _custom_options(distribution)
+    defaults = {"NCCL_SOCKET_IFNAME": distribution.interface, "NCCL_DEBUG": "INFO", **defaults}
+    exported = {**fabric.unless_set(defaults, site.environ, program.env), **debug_level}
+    flags = [*flags, *_common_flags(distribution, site)]
+    flags += [("-x", f"{name}={value}") for name, value in exported.items()]
+    taken = {_subject(custom[n : n + 2]) for n, word in enumerate(custom) if word.startswith("-")}
+    taken.update(f"mca {name[9:]}" for name in site.environ if name.startswith("OMPI_MCA_"))
+    argv = [
+        site.programs.get("mpirun", "mpirun"),
+        *(word for flag in flags if _subject(flag) not in taken for word in flag),
+        *custom,
+        *helper.command("train.cluster.rank", program.entry.name),
+    ]
+    # Each host hands its own variables to its own ranks, so none crosses the network.
+    identity = fabric.unless_set(fabric.host_identity(distribution), site.environ)
+    own = {
+        name: value
+        for name, value in {**site.environ, **program.env, **exported, **identity}.items()
+        if f"x {name}" not in taken and not name.startswith(_SET_BY_MPIRUN)
+    }
+    launcher = LaunchPlan(argv, {**program.env, **_launcher_env(distribution, site)}, program.cwd)
+    return Launch(launcher, rank._replace(env=own), launcher_matters=True)
+
+
+def _common_flags(distribution: Distribution, site: Site) -> Flags:
+    parameters = {
+        "btl_tcp_if_include": _interface(distribution, site),
+        "oob_tcp_if_include": _interface(distribution, site),
+        "plm_rsh_no_tree_spawn": "1",
+        "pml": "ob1",
+        # Simulated hosts would take each other's shared memory for their own.
+        "btl": "self,tcp" if site.simulated_port and len(distribution.hosts) > 1 else "^openib",
+        "orte_abort_on_non_zero_status": "1",
+        "btl_vader_single_copy_mechanism": "none",
+    }
+    mca = (("-mca", name, value) for name, value in parameters.items())
+    return [("--allow-run-as-root",), ("--tag-output",), *mca]
+
+
+def _interface(distribution: Distribution, site: Site) -> str:
+    is_alone_without_it = (
+        len(distribution.hosts) == 1 and distribution.interface not in site.interfaces
+    )
+    return "lo" if is_alone_without_it else distribution.interface
+
+
+def _launcher_env(distribution: Distribution, site: Site) -> dict[str, str]:
+    env = {"PRTE_MCA_prte_if_include": _interface(distribution, site)}
+    if "SLURM_JOB_ID" in site.environ:  # The hosts are already ours. mpirun must not ask Slurm.
+        env.update(OMPI_MCA_ras="^slurm", OMPI_MCA_plm="^slurm")
+        env.update(PRTE_MCA_ras="^slurm", PRTE_MCA_plm="^slurm")
+    return fabric.unless_set(env, site.environ)
+
+
+def _subject(flag: Sequence[str]) -> str:
+    """What a flag sets. mpirun refuses to have one thing set twice."""
+    name = flag[0].lstrip("-").partition("=")[0]
+    if len(flag) > 1 and name.endswith("mca"):
+        return f"mca {flag[1]}"
+    if len(flag) > 1 and name == "x":
+        return f"x {flag[1].partition('=')[0]}"
+    return _SYNONYMS.get(name, name)
+
+
+def _custom_options(distribution: Distribution) -> tuple[list[str], dict[str, str]]:
+    """The words for mpirun, and the toolkit's pseudo-option `--NCCL_DEBUG LEVEL` as a variable."""
+    try:
+        words = iter(shlex.split(distribution.options))
+    except ValueError as error:
+        key = OPTIONS_KEYS[distribution.launcher]
+        raise ClientError(f"{key} cannot be split as a shell would: {error}.") from None
+    kept, level = [], {}
+    for word in words:
+        name, _, value = word.partition("=")
+        if name == "--NCCL_DEBUG":
+            level["NCCL_DEBUG"] = value or next(words, "INFO")
+        else:
+            kept.append(word)
+    return kept, level
+
+
+def _model_parallel(
+    env: Mapping[str, str], distribution: Distribution, site: Site
+) -> tuple[list[str], dict[str, str]]:
+    """The wrapper and the variables that SageMaker's model parallel library needs."""
+    try:
+        parameters = json.loads(env.get("SM_HP_MP_PARAMETERS") or "{}")
+    except ValueError:
+        parameters = None
+    if not parameters or not isinstance(parameters, dict):
+        return [], {}
+    torch_version = env.get("SM_DLC_TORCH_VERSION", "")
+    settings = {"NCCL_PROTO": "simple"} if torch_version else {}
+    if torch_version and not torch_version.startswith(("0.", "1.")):
+        settings["NCCL_ALGO"] = "ring"
+    if "smddpmprun" in site.programs and parameters.get("ddp_dist_backend", "auto") == "auto":
+        return ["smddpmprun", "-i", distribution.instance_type, "--allow-bypass"], settings
+    return [], settings

@@ -1,0 +1,45 @@
+"""The facts about this host that the launchers' plans depend on, gathered in one place."""
+
+from __future__ import annotations
+
+import glob
+import importlib.util
+import os
+import socket
+from typing import Mapping, NamedTuple
+
+from sagemaker_runtime.job import machine
+from sagemaker_runtime.job.cluster import SIMULATED_PORT_VARIABLE
+
+_PROGRAMS = ("mpirun", "torchrun", "smddprun", "smddpmprun", "neuron_parallel_compile")
+_DEVICES = "/sys/class/infiniband/*"
+
+
+class Site(NamedTuple):
+    environ: Mapping[str, str] = {}
+    programs: Mapping[str, str] = {}
+    """The paths of those that are installed."""
+    interfaces: tuple[str, ...] = ()
+    has_mpi4py: bool = False
+    has_efa: bool = False
+    simulated_port: int | None = None
+    """Set where the hosts are processes on one machine."""
+
+
+def survey() -> Site:
+    importlib.invalidate_caches()  # The job's requirements may just have been installed.
+    found = {name: machine.find_program(name) for name in _PROGRAMS}
+    port = os.environ.get(SIMULATED_PORT_VARIABLE)
+    return Site(
+        environ=dict(os.environ),
+        programs={name: path for name, path in found.items() if path},
+        interfaces=tuple(name for _, name in socket.if_nameindex()),
+        has_mpi4py=importlib.util.find_spec("mpi4py") is not None,
+        has_efa=any(map(_is_efa, glob.glob(_DEVICES))),
+        simulated_port=int(port) if port else None,
+    )
+
+
+def _is_efa(device: str) -> bool:
+    names = (device, os.path.realpath(f"{device}/device/driver"))
+    return any(os.path.basename(name).startswith("efa") for name in names)

@@ -1,0 +1,55 @@
+"""One torchrun agent on each host. The agents find each other through the leader."""
+
+from __future__ import annotations
+
+import sys
+
+from sagemaker_runtime import helper
+from sagemaker_runtime.job.distribution import Distribution
+from sagemaker_runtime.job.plan import Launch, LaunchPlan, Program
+from sagemaker_runtime.launch import fabric, script
+from sagemaker_runtime.launch.site import Site
+
+PORT = 7777
+
+
+def plan(program: Program, distribution: Distribution, site: Site) -> Launch:
+    precompiles = site.environ.get("RUN_NEURON_PARALLEL_COMPILE") == "1"
+    argv = [
+        *(["neuron_parallel_compile"] if precompiles else []),
+        site.programs.get("torchrun", "torchrun"),
+        *_topology(distribution, site),
+        *helper.command("train.cluster.rank", program.entry.name)[1:],
+    ]
+    env = {**program.env, **fabric.unless_set(_env(distribution, site), site.environ, program.env)}
+    # A rank inherits its variables through torchrun, which adds its own.
+    rank = script.plan(program._replace(env={}), [sys.executable])
+    return Launch(LaunchPlan(argv, env, program.cwd), rank, launcher_matters=precompiles)
+
+
+def _topology(distribution: Distribution, site: Site) -> list[str]:
+    hosts = distribution.hosts
+    flags: dict[str, object] = {
+        "nnodes": len(hosts),
+        "nproc_per_node": distribution.processes_per_host,
+    }
+    if len(hosts) > 1:
+        flags["master_addr"] = distribution.leader
+        flags["master_port"] = site.simulated_port or PORT
+        flags["node_rank"] = hosts.index(distribution.current_host)
+    elif site.simulated_port:
+        flags["master_port"] = site.simulated_port
+    return [word for name, value in flags.items() for word in (f"--{name}", str(value))]
+
+
+def _env(distribution: Distribution, site: Site) -> dict[str, str]:
+    env = {"NCCL_SOCKET_IFNAME": distribution.interface, "NCCL_PROTO": "simple"}
+    if fabric.has_efa(distribution, site):
+        env["FI_PROVIDER"] = "efa"
+    if fabric.has_rdma(distribution):
+        env.update(FI_EFA_USE_DEVICE_RDMA="1", RDMAV_FORK_SAFE="1")
+    if distribution.interface in site.interfaces and (
+        len(distribution.hosts) > 1 or site.simulated_port
+    ):
+        env["GLOO_SOCKET_IFNAME"] = distribution.interface  # Or Gloo goes by the host name.
+    return {**env, **fabric.host_identity(distribution)}

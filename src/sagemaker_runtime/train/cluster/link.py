@@ -1,0 +1,118 @@
+"""A two-way line between two of our processes, which carries one JSON object a line."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import socket
+import struct
+import threading
+import time
+from typing import Any, Callable, Iterator, NamedTuple
+
+ADDRESS_VARIABLE = "SMRT_HOST_SOCKET"
+_LONGEST_MESSAGE = 64 << 20
+_FAREWELL = 1.0
+
+
+class Message(NamedTuple):
+    link: Link
+    kind: str
+    """`closed` is the last one on every link."""
+    fields: dict[str, Any]
+
+
+class Link:
+    def __init__(self, connection: socket.socket) -> None:
+        connection.settimeout(None)
+        self._connection = connection
+        self._closed = threading.Event()
+        self.heard_at = time.monotonic()
+        self.is_local = connection.family == socket.AF_UNIX
+
+    def send(self, kind: str, **fields: object) -> None:
+        """A broken link shows on the reading side, so it is no error here."""
+        with contextlib.suppress(OSError):
+            self._connection.sendall(json.dumps({"kind": kind, **fields}).encode() + b"\n")
+
+    def messages(self) -> Iterator[Message]:
+        with contextlib.suppress(OSError), self._connection.makefile("rb") as lines:
+            while line := lines.readline(_LONGEST_MESSAGE):
+                try:
+                    fields = json.loads(line)
+                    kind = fields.pop("kind")
+                except (ValueError, TypeError, KeyError, AttributeError):
+                    continue  # A login script may greet on the same stream.
+                self.heard_at = time.monotonic()
+                yield Message(self, kind, fields)
+        self._closed.set()
+        yield Message(self, "closed", {})
+
+    def deliver(self, to: Callable[[Message], object]) -> None:
+        """Read in the background."""
+
+        def read() -> None:
+            for message in self.messages():
+                to(message)
+
+        in_background(read)
+
+    def finish(self) -> None:
+        """Close, after a moment in which the other end can read our last message and hang up."""
+        with contextlib.suppress(OSError):
+            self._connection.shutdown(socket.SHUT_WR)
+        self._closed.wait(_FAREWELL)
+        self.close()
+
+    def close(self) -> None:
+        hang_up(self._connection)
+
+
+def hang_up(connection: socket.socket) -> None:
+    """Unlike `close` alone, this wakes a thread that waits on the socket."""
+    with contextlib.suppress(OSError):
+        connection.shutdown(socket.SHUT_RDWR)
+    connection.close()
+
+
+def in_background(work: Callable[..., object], *arguments: object) -> None:
+    threading.Thread(target=work, args=arguments, daemon=True).start()
+
+
+def serve(listener: socket.socket, to: Callable[[Message], object]) -> None:
+    """Deliver the messages of whoever connects, until the listener is hung up."""
+
+    def accept() -> None:
+        with contextlib.suppress(OSError):
+            while True:
+                connection = listener.accept()[0]
+                if connection.family != socket.AF_UNIX or _is_same_user(connection):
+                    Link(connection).deliver(to)
+                else:
+                    connection.close()
+
+    in_background(accept)
+
+
+def listen_locally(address: str) -> socket.socket:
+    """An abstract Unix socket: no port, no file to clean up, and private to the container."""
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(f"\0{address}")
+    listener.listen(1024)
+    return listener
+
+
+def connect_locally(address: str) -> socket.socket:
+    connection = socket.socket(socket.AF_UNIX)
+    connection.connect(f"\0{address}")
+    if not _is_same_user(connection):
+        raise PermissionError(f"the socket {address} belongs to another user")
+    return connection
+
+
+def _is_same_user(connection: socket.socket) -> bool:
+    credentials = connection.getsockopt(
+        socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3I")
+    )
+    return bool(struct.unpack("3I", credentials)[1] == os.getuid())

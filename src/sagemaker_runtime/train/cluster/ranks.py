@@ -1,0 +1,101 @@
+"""The ranks on this host, as their keepers report them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import sys
+import time
+from typing import Any
+
+from sagemaker_runtime.job.plan import Finished, LaunchPlan, Tail
+from sagemaker_runtime.outcome import diagnosis, output
+from sagemaker_runtime.outcome.diagnosis import Failure
+from sagemaker_runtime.train.cluster import verdict
+from sagemaker_runtime.train.cluster.link import Link, Message
+from sagemaker_runtime.train.cluster.verdict import Report
+
+
+class LocalRanks:
+    def __init__(self, plan: LaunchPlan, host: str, grace: float) -> None:
+        self.world: int | None = None
+        """How many ranks the whole job has."""
+        self.succeeded = 0
+        self._plan, self._host, self._grace = plan, host, grace
+        self._keepers: list[Link] = []
+        self._running: dict[Link, int] = {}
+        self._pids: dict[Link, int] = {}
+        self._is_ending = False
+        self._halted_at: float | None = None
+
+    @property
+    def are_idle(self) -> bool:
+        return not self._running
+
+    def hear(self, message: Message) -> Report | None:
+        """Returns a failure if the message tells of one."""
+        keeper, kind, fields = message
+        if kind == "rank":
+            self._admit(keeper, fields["rank"], fields["world"])
+        elif kind == "running":
+            self._pids[keeper] = fields["pid"]
+        elif kind == "ended" and keeper in self._running:
+            return self._judge(keeper, _finished(fields["finished"]), fields["at"])
+        elif kind == "closed" and keeper in self._running:
+            with contextlib.suppress(KeyError, OSError):
+                os.killpg(self._pids[keeper], signal.SIGKILL)
+            failure = Failure("killed, together with the process that watched it", 1)
+            return Report(
+                self._host, self._running.pop(keeper), time.time(), verdict.HEARSAY, failure
+            )
+        return None
+
+    def stop(self, signum: int) -> None:
+        self._is_ending = True
+        self.tell("stop", signum=signum)
+
+    def halt(self, hung: float | None) -> None:
+        self._is_ending, self._halted_at = True, time.time()
+        self.tell("halt", hung=hung)
+
+    def tell(self, kind: str, **fields: object) -> None:
+        for keeper in self._running:
+            keeper.send(kind, **fields)
+
+    def release(self) -> None:
+        for keeper in self._keepers:
+            keeper.close()
+
+    def _admit(self, keeper: Link, rank: int, world: int) -> None:
+        self.world = world
+        self._keepers.append(keeper)
+        if not self._is_ending:
+            self._running[keeper] = rank
+            argv, env, cwd, _ = self._plan
+            order = {"argv": argv, "env": env, "cwd": str(cwd), "python": sys.executable}
+            keeper.send("run", grace=self._grace, **order)
+
+    def _judge(self, keeper: Link, finished: Finished, at: float) -> Report | None:
+        rank = self._running.pop(keeper)
+        is_hang = finished.silent_for is not None
+        if finished.returncode == 0 and not is_hang:
+            self.succeeded += 1
+            if not self._is_ending:
+                keeper.send("release")
+            return None
+        said = output.explain(finished, self._plan.cwd)
+        if self._halted_at and finished.stopped_by and not is_hang:
+            # We ended it, which is no news, unless it had already raised and was slow to exit.
+            finished = Finished(1, finished.stdout, finished.stderr)
+            said = output.explain(finished, self._plan.cwd)
+            if not (said and said.raised_at and said.raised_at < self._halted_at):
+                return None
+        failure = diagnosis.diagnose(self._plan, finished)
+        when = (said and said.raised_at) or at
+        return Report(self._host, rank, when, verdict.weight_of(failure), failure, is_hang)
+
+
+def _finished(values: list[Any]) -> Finished:
+    finished = Finished._make(values)
+    return finished._replace(stdout=Tail._make(finished.stdout), stderr=Tail._make(finished.stderr))

@@ -1,0 +1,312 @@
+"""Real Open MPI over real sshd, and real torchrun, with `train` as PID 1 of each host."""
+
+import json
+import signal
+
+import pytest
+
+from support.jobs import dedent
+from support.processes import wait_until
+
+MPI = """
+from mpi4py import MPI
+rank = MPI.COMM_WORLD.rank
+total = MPI.COMM_WORLD.allreduce
+"""
+TORCH = """
+import torch, torch.distributed as dist
+dist.init_process_group("gloo")
+rank = dist.get_rank()
+def total(value):
+    tensor = torch.tensor(value)
+    dist.all_reduce(tensor)
+    return int(tensor)
+"""
+NO_LIBRARY = """
+rank = int(os.environ["RANK"])
+"""
+COMMON = """
+import json, os, pathlib, signal, sys, threading, time
+model = pathlib.Path(os.environ["SM_MODEL_DIR"])
+def idle():
+    (model / f"ready-{rank}").touch()
+    threading.Event().wait()
+"""
+
+every_engine = pytest.mark.parametrize("engine", ["mpi4", "mpi5", "torchrun"])
+each_family = pytest.mark.parametrize("engine", ["mpi4", "torchrun"])
+both_mpis = pytest.mark.parametrize("engine", ["mpi4", "mpi5"])
+
+
+def script(engine, body):
+    """Importing torch takes seconds, so a script that exchanges nothing does without."""
+    library = MPI if engine != "torchrun" else TORCH if "total(" in body else NO_LIBRARY
+    return COMMON + library + dedent(body)
+
+
+def start(hosts, source):
+    return [host.start(source) for host in hosts]
+
+
+def finish(runs):
+    return [run.wait() for run in runs]
+
+
+def logs(runs):
+    return "\n======\n".join(run.log for run in runs)
+
+
+def wait_until_idle(hosts, count):
+    def all_there():
+        assert all(host.running.process.poll() is None for host in hosts), describe()
+        return sum(len(list(host.model_dir.glob("ready-*"))) for host in hosts) == count
+
+    def describe():
+        return logs(host.running for host in hosts)
+
+    wait_until(all_there, describe)
+
+
+@every_engine
+def test_ranks_work_together_and_each_sees_its_own_host(network, use, engine):
+    hosts = use(engine, network(2).hosts, per_host=2)
+    awkward = {"note": 'it\'s a "red" $fox; $(id)', "colon": ":", "m": "", "mca": "${local_rank}"}
+    for host in hosts:
+        host.set(**awkward).env.update(ONLY_HERE=host.name, NCCL_PROTO="LL", HF_TOKEN="hf_sesame")
+    body = """
+        seen = {"total": total(rank), "argv": sys.argv[1:], "env": dict(os.environ)}
+        (model / f"{rank}.json").write_text(json.dumps(seen))
+        print("rank", rank, "done")
+    """
+    runs = start(hosts, script(engine, body))
+    assert finish(runs) == [0, 0], logs(runs)
+    for rank in range(4):
+        host = hosts[rank // 2]
+        seen = json.loads((host.model_dir / f"{rank}.json").read_text())
+        assert seen["total"] == 6
+        assert dict(zip((a.lstrip("-") for a in seen["argv"][::2]), seen["argv"][1::2])) == awkward
+        for name in ("SM_CURRENT_HOST", "ONLY_HERE", "NCCL_HOSTID"):
+            assert seen["env"][name] == host.name
+        assert (seen["env"]["NCCL_PROTO"], seen["env"]["HF_TOKEN"]) == ("LL", "hf_sesame")
+        assert host.results == ["success"] and not (host.etc / "environment").exists()
+    assert logs(runs).count("done") == 4 and "hf_sesame" not in logs(runs)
+
+
+@every_engine
+def test_the_first_failing_rank_is_the_cause_everywhere(network, use, engine):
+    hosts = use(engine, network(2).hosts)
+    body = """
+        total(1)
+        if rank == 1:
+            raise ValueError("label column absent")
+        total(1)
+    """
+    runs = start(hosts, script(engine, body))
+    assert finish(runs) == [1, 1], logs(runs)
+    cause = "rank 1 on algo-2: ValueError: label column absent (train.py, line "
+    on_peer = (
+        "ClusterError: a peer failed: " if engine == "torchrun" else "ExecuteUserScriptError: "
+    )
+    assert hosts[0].cause.startswith(on_peer + cause), logs(runs)
+    assert hosts[1].cause.startswith("ExecuteUserScriptError: " + cause)
+
+
+@each_family
+def test_a_root_cause_that_is_slow_to_exit_still_comes_first(network, use, engine):
+    hosts = use(engine, network(2).hosts)
+    body = f"""
+        import atexit
+        raised = pathlib.Path({str(hosts[0].root / "raised")!r})
+        if rank == 1:
+            atexit.register(lambda: (raised.touch(), idle()))
+            raise KeyError("tokens")
+        while not raised.exists():
+            time.sleep(0.01)
+        raise RuntimeError("Connection closed by peer")
+    """
+    runs = start(hosts, script(engine, body))
+    assert finish(runs) == [1, 1]
+    for host in hosts:
+        assert "rank 1 on algo-2: KeyError: 'tokens'" in host.cause, logs(runs)
+
+
+@both_mpis
+@pytest.mark.parametrize(
+    ("ending", "code", "cause"),
+    [
+        ("MPI.COMM_WORLD.Abort(7)", 7, "rank 1 on algo-2"),
+        ("os.kill(os.getpid(), signal.SIGKILL)", 137, "rank 1 on algo-2: killed by SIGKILL"),
+        ("os._exit(0)", 1, "the launcher on algo-1"),
+    ],
+)
+def test_other_ways_for_an_mpi_rank_to_fail(network, use, engine, ending, code, cause):
+    hosts = use(engine, network(2).hosts)
+    runs = start(hosts, script(engine, f"total(1)\nif rank == 1: {ending}\nidle()"))
+    assert finish(runs) == [code, code], logs(runs)
+    assert all(cause in host.cause for host in hosts), logs(runs)
+
+
+@each_family
+@pytest.mark.parametrize("victim", [0, 1])
+def test_a_killed_host_ends_the_other(network, use, engine, victim):
+    hosts = use(engine, network(2).hosts)
+    runs = start(hosts, script(engine, "idle()"))
+    wait_until_idle(hosts, 2)
+    hosts[victim].send_signal(signal.SIGKILL)
+    assert runs[1 - victim].wait() != 0
+    assert f"lost contact with the host {hosts[victim].name}" in hosts[1 - victim].cause, logs(runs)
+
+
+@each_family
+def test_a_partition_ends_both_sides(network, use, engine):
+    net = network(2)
+    hosts = [host.set(sagemaker_runtime_peer_timeout=4) for host in use(engine, net.hosts)]
+    runs = start(hosts, script(engine, "idle()"))
+    wait_until_idle(hosts, 2)
+    net.cut_off(hosts[1])
+    assert finish(runs) == [1, 1]
+    assert "algo-2: nothing was heard from it for 4 s" in hosts[0].cause
+    assert "algo-1: nothing was heard from it for 4 s" in hosts[1].cause
+
+
+@each_family
+@pytest.mark.parametrize("late", [0, 1])
+def test_a_host_and_its_name_may_come_late(network, use, engine, late):
+    net = network(2)
+    hosts = use(engine, net.hosts)
+    early, source = hosts[1 - late], script(engine, "print(rank)")
+    early.know({early.name: net.addresses[early.name]})
+    first = early.start(source)
+    first.wait_for_output(f"for the name {hosts[late].name}")
+    early.know(net.addresses)
+    first.wait_for_output("Waiting up to", count=2)
+    runs = [first, hosts[late].start(source)]
+    assert finish(runs) == [0, 0], logs(runs)
+
+
+@each_family
+@pytest.mark.parametrize("absent", [0, 1])
+def test_a_host_that_never_comes_is_named(network, use, engine, absent):
+    hosts = use(engine, network(2).hosts)
+    alone = hosts[1 - absent].set(sagemaker_runtime_start_timeout=1)
+    assert alone.run("").code == 1
+    assert "waited 1 s in vain" in alone.cause and hosts[absent].name in alone.cause
+
+
+SAVES_SLOWLY = """
+    def save(*_):
+        (model / f"signals-{rank}").open("a").write("x")
+        if rank == 0:  # Outlasts the patience of mpirun, as it waits for the test's word.
+            while not (model / "go").exists():
+                time.sleep(0.01)
+        (model / f"saved-{rank}").touch()
+        sys.exit(STATUS if rank else 0)
+    signal.signal(signal.SIGTERM, save)
+    idle()
+"""
+
+
+@every_engine
+@pytest.mark.parametrize(("told", "status"), [((0, 1), 0), ((1,), 3)])
+def test_a_stop_gives_every_rank_its_grace(network, use, engine, told, status):
+    hosts = use(engine, network(2).hosts)
+    for host in hosts:
+        host.set(sagemaker_runtime_stop_grace=60)
+    runs = start(hosts, script(engine, SAVES_SLOWLY.replace("STATUS", str(status))))
+    wait_until_idle(hosts, 2)
+    for index in told:
+        hosts[index].send_signal(signal.SIGTERM)
+    wait_until((hosts[1].model_dir / "saved-1").exists, "rank 1 to save")
+    with pytest.raises(AssertionError, match="still running"):
+        runs[0].wait(timeout=3)
+    (hosts[0].model_dir / "go").touch()
+    assert [run.wait(timeout=30) for run in runs] == [status, status], logs(runs)
+    for rank, host in enumerate(hosts):
+        assert (host.model_dir / f"saved-{rank}").exists()
+        assert (host.model_dir / f"signals-{rank}").read_text() == "x"
+
+
+@each_family
+def test_a_hang_names_the_rank_that_the_others_wait_for(network, use, engine):
+    hosts = use(engine, network(2).hosts, per_host=2)
+    for host in hosts:
+        host.set(sagemaker_runtime_stall_timeout=15 if engine == "torchrun" else 6)
+    body = """
+        def stuck():
+            threading.Event().wait()
+        print("started")
+        stuck() if rank == 2 else idle()
+    """
+    runs = start(hosts, script(engine, body))
+    assert finish(runs) == [1, 1]
+    for host in hosts:
+        assert "rank 2 on algo-2: hung" in host.cause and "in stuck" in host.cause, logs(runs)
+
+
+@each_family
+def test_silent_workers_of_a_healthy_job_are_no_hang(network, use, engine):
+    hosts = use(engine, network(2).hosts)
+    limit = 10 if engine == "torchrun" else 4
+    for host in hosts:
+        host.set(sagemaker_runtime_stall_timeout=limit)
+    body = f"""
+        for step in range({limit * 12}):
+            time.sleep(0.1)
+            if rank == 0:
+                print(step)
+    """
+    runs = start(hosts, script(engine, body))
+    assert finish(runs) == [0, 0], logs(runs)
+
+
+@each_family
+def test_eight_hosts(network, use, engine):
+    hosts = use(engine, network(8).hosts)
+    runs = start(hosts[::-1], script(engine, "(model / f'{rank}').write_text(str(total(rank)))"))
+    assert [run.wait(timeout=240) for run in runs] == [0] * 8, logs(runs)
+    assert [(host.model_dir / str(n)).read_text() for n, host in enumerate(hosts)] == ["28"] * 8
+
+
+def test_mpi_listens_on_no_port_of_ours_but_sshd(network, use):
+    hosts = use("mpi4", network(2).hosts)
+    hosts[1].start(script("mpi4", "idle()"))
+    assert wait_until(hosts[1].listening_ports, "sshd") == {("sshd", 22)}
+
+
+@pytest.mark.parametrize(
+    ("missing", "words"),
+    [
+        ("home/.ssh/id_ed25519", "needs an ssh key"),
+        ("home/.ssh/authorized_keys", "authorized_keys"),
+        ("../host_key", "ssh-keygen -A"),
+    ],
+)
+def test_a_missing_key_is_one_line_at_once(network, use, missing, words):
+    _, worker = use("mpi4", network(2).hosts)
+    (worker.root / missing).unlink()
+    assert worker.run("").code == 1
+    assert words in worker.cause and worker.failure == worker.cause
+
+
+def test_a_key_that_is_refused_is_not_retried(network, use):
+    leader, worker = use("mpi4", network(2).hosts)
+    (worker.keys / "authorized_keys").write_text("")
+    worker.start("")
+    assert leader.run("").code == 1
+    assert "cannot log in to algo-2" in leader.cause
+
+
+def test_only_the_distributing_instance_group_runs_mpi(network, use):
+    hosts = use("mpi4", network(3).hosts)
+    members = {"loaders": ["algo-1"], "trainers": ["algo-2", "algo-3"]}
+    groups = [{"instance_group_name": name, "hosts": each} for name, each in members.items()]
+    for host, group in zip(hosts, ("loaders", "trainers", "trainers")):
+        host.resources.update(instance_groups=groups, current_group_name=group)
+        host.set(sagemaker_distribution_instance_groups=["trainers"])
+    runs = start(hosts, script("mpi4", "(model / 'place').write_text(f'{rank} of {total(1)}')"))
+    assert finish(runs) == [0, 0, 0], logs(runs)
+    assert [(host.model_dir / "place").read_text() for host in hosts] == [
+        "0 of 1",
+        "0 of 2",
+        "1 of 2",
+    ]
