@@ -41,7 +41,9 @@ class CommandError(ClientError):
             lines.append(f"Hint: {self.extra_info}")
         if self.output:
             lines.append(self.output.rstrip())
-        return "\n".join([*lines, f'Command "{self.cmd}"'])
+        if self.cmd:
+            lines.append(f'Command "{self.cmd}"')
+        return "\n".join(lines)
 
 
 class ExecuteUserScriptError(CommandError):

@@ -270,7 +270,7 @@ def test_eight_hosts(network, use, engine):
 def test_mpi_listens_on_no_port_of_ours_but_sshd(network, use):
     hosts = use("mpi4", network(2).hosts)
     hosts[1].start(script("mpi4", "idle()"))
-    assert wait_until(hosts[1].listening_ports, "sshd") == {("sshd", 22)}
+    assert wait_until(hosts[1].listening_ports, "sshd") == {22}
 
 
 @pytest.mark.parametrize(

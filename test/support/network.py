@@ -105,6 +105,6 @@ class Host(JobFolder):
         os.kill(first_process.pid, signum)
 
     def listening_ports(self):
-        listing = ["ip", "netns", "exec", self.namespace, "ss", "-ltnpH"]
+        listing = ["ip", "netns", "exec", self.namespace, "ss", "-ltnH"]
         rows = [line.split() for line in subprocess.check_output(listing, text=True).splitlines()]
-        return {(row[5].split('"')[1], int(row[3].rpartition(":")[2])) for row in rows}
+        return {int(row[3].rpartition(":")[2]) for row in rows}

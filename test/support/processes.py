@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 BIN = Path(sys.executable).parent
-DEADLINE = 90
+DEADLINE = float(os.environ.get("TEST_DEADLINE", 90))
 
 
 def wait_until(condition, what, timeout=DEADLINE):

@@ -19,6 +19,7 @@ Flags = Sequence[Sequence[str]]
 
 _WITH_MPI4PY = os.path.join(os.path.dirname(__file__), "mpi4py_main.py")
 _SET_BY_MPIRUN = ("OMPI_", "PMIX_", "PRTE_")
+_NEED_TWO_DASHES = ("-bind-to", "-map-by", "-rank-by")  # Open MPI 5 misreads them with one.
 _SYNONYMS = {"n": "np", "c": "np", "H": "host", "hostfile": "host", "machinefile": "host"}
 
 
@@ -30,8 +31,8 @@ def plan(program: Program, distribution: Distribution, site: Site) -> Launch:
         ("--host", ",".join(host if per_host == 1 else f"{host}:{per_host}" for host in hosts)),
         ("-np", str(distribution.processes or per_host * len(hosts))),
         ("--display-map",),
-        ("-bind-to", "none"),
-        ("-map-by", "slot"),
+        ("--bind-to", "none"),
+        ("--map-by", "slot"),
     ]
     env = {"NCCL_MIN_NRINGS": "4"}
     if fabric.has_efa(distribution, site):
@@ -132,7 +133,7 @@ def _custom_options(distribution: Distribution) -> tuple[list[str], dict[str, st
         if name == "--NCCL_DEBUG":
             level["NCCL_DEBUG"] = value or next(words, "INFO")
         else:
-            kept.append(word)
+            kept.append(f"-{word}" if word in _NEED_TWO_DASHES else word)
     return kept, level
 
 

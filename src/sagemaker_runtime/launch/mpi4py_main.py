@@ -10,12 +10,17 @@ import contextlib
 import gc
 import io
 import os
+import signal
 import sys
 
 _status = 0
 
 
-def _leave_without_finalizing() -> None:
+def _leave(rank: int, keeper: "str | None") -> None:
+    if not _status and keeper and os.getpid() == rank:
+        # MPI_Finalize comes next, and never returns if another rank has died.
+        with contextlib.suppress(OSError):
+            os.kill(int(keeper), signal.SIGURG)
     if _status:
         buffered = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
         for file in (each for each in gc.get_objects() if type(each) in buffered):
@@ -29,7 +34,8 @@ if __name__ == "__main__":
         sys.path[0] = os.getcwd()
     from mpi4py.run import run_command_line
 
-    atexit.register(_leave_without_finalizing)  # Registered first, so the script's own run before.
+    # Registered first, so that the script's own functions run before it.
+    atexit.register(_leave, os.getpid(), os.environ.pop("SMRT_KEEPER", None))
     try:
         run_command_line(sys.argv[1:])
     except SystemExit as leaving:

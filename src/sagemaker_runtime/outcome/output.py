@@ -19,9 +19,10 @@ _SAYS_ERROR = re.compile(
     r"\b(?:ERROR|FATAL|CRITICAL)\b|(?i:error|exception|fatal):|(?i:\bfailed\b|not found|no such )"
 )
 _NOISE = re.compile(
-    r"^\s*$|^\[\.\.\.\]$|\w*Warning: |^  (?:warnings\.)?warn\(|^\[?(?:WARNING|notice)\b|\d%\|"
+    r"^[\s=*-]*$|^\[\.\.\.\]$|\w*Warning: |^  .*\bwarn\(|^\[?(?:WARNING|notice)\b|\d%\|"
     rf"|^wandb: |HYDRA_FULL_ERROR|^\[rank\d+\]:\[W|^{re.escape(log.PREFIX)}"
 )
+_OPEN_MPI_RULE = "-" * 74
 _ABOUT_A_CHILD = ("ChildFailedError", "CalledProcessError")
 
 
@@ -57,7 +58,7 @@ def explain(finished: Finished, code: Path) -> Finding | None:
             elif last_words and traceback.exception not in last_words:
                 cause = f"{cause}; then: {shorten(last_words, 200)}"
             return Finding(cause, [*excerpt, *(x for x in ending if x not in excerpt)])
-    return Finding(last_words, ending) if last_words else None
+    return Finding(_boxed(streams[0][0]) or last_words, ending) if last_words else None
 
 
 def explain_installer(finished: Finished, code: Path) -> Finding | None:
@@ -104,6 +105,14 @@ def _deciding_traceback(lines: list[str], code: Path) -> Traceback | None:
         child = next(filter(lambda each: tracebacks.was_uncaught(each, code), found[:-1]), None)
         return child or found[-1]
     return found[-1] if found else None
+
+
+def _boxed(lines: list[str]) -> str:
+    """Open MPI explains itself between two rules, and its first sentence says the most."""
+    rules = [number for number, line in enumerate(lines) if line == _OPEN_MPI_RULE]
+    if len(rules) < 2 or len(lines) - rules[-1] > _NEARBY:
+        return ""
+    return shorten(" ".join(" ".join(lines[rules[0] + 1 : rules[1]]).split()), 400)
 
 
 def _telling(lines: list[str]) -> list[str]:

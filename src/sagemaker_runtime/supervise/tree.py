@@ -35,9 +35,7 @@ class Stopping:
             for child in shell.children():
                 if traps and _in_background(child):
                     self._left_to_a_trap.append(child)  # The trap usually passes the signal on.
-                elif _filters_a_pipe(child, shell, signum):
-                    self._told.append(child)  # A `tee` must outlive the program that saves.
-                else:
+                elif not _filters_a_pipe(child, shell, signum):  # A `tee` must see the saving out.
                     self.tell(child, signum)
             self._send(shell, signum)
         finally:

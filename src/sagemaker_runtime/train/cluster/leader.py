@@ -76,8 +76,10 @@ class Leader(Session):
         if not self.has_started:
             self._start_if_complete()
         elif self._decide_at != NEVER:
-            if now >= self._decide_at or (self.ranks.are_idle and self._all_workers("is_idle")):
+            if now >= self._decide_at or (self._all_is_heard()):
                 self._decide()
+            elif self._waits_for_the_dead():
+                self._halt(None, now + _FOR_LAST_REPORTS)
         elif self.stopped_by:
             self._decide_at = now + self.settings.stop_grace + _FOR_LAST_REPORTS
         elif now >= self._halt_at:
@@ -105,6 +107,16 @@ class Leader(Session):
         if self._all_ranks_succeeded() and not self.launch.launcher_matters:
             return True
         return self.launcher_end is not None and self._all_workers("launcher_ended")
+
+    def _all_is_heard(self) -> bool:
+        # A launcher that killed the keepers is about to say why.
+        is_unexplained = {each.weight for each in self._reports} == {verdict.SILENCE}
+        return self.ranks.are_idle and self._all_workers("is_idle") and not is_unexplained
+
+    def _waits_for_the_dead(self) -> bool:
+        """In a stop, ranks that have saved may be stuck in MPI_Finalize because another failed."""
+        have_finished = self.ranks.have_finished and self._all_workers("have_finished")
+        return bool(self._reports) and have_finished and not self.ranks.is_halted
 
     def _is_hung(self) -> bool:
         """Only if no host has written: often rank 0 alone prints."""

@@ -53,6 +53,9 @@ def main(_entry_point_for_ps: str) -> int:
 
 def _run(order: dict[str, Any], under_mpi: bool, inbox: stops.Inbox[Any], host: Link) -> Finished:
     argv = order["argv"]
+    if under_mpi:  # launch/mpi4py_main.py sends this signal when the script has finished.
+        signal.signal(signal.SIGURG, lambda *_: host.send("finalizing"))
+        order["env"]["SMRT_KEEPER"] = str(os.getpid())
     if not under_mpi and argv[0] == order["python"]:
         argv[0] = sys.executable  # torchrun may live in another environment than we do.
     try:

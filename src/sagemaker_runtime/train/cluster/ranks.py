@@ -26,12 +26,22 @@ class LocalRanks:
         self._keepers: list[Link] = []
         self._running: dict[Link, int] = {}
         self._pids: dict[Link, int] = {}
+        self._finalizing: set[Link] = set()
         self._is_ending = False
         self._halted_at: float | None = None
 
     @property
     def are_idle(self) -> bool:
         return not self._running
+
+    @property
+    def have_finished(self) -> bool:
+        """No script is at work any more, though some may wait in MPI_Finalize."""
+        return self._finalizing.issuperset(self._running)
+
+    @property
+    def is_halted(self) -> bool:
+        return self._halted_at is not None
 
     def hear(self, message: Message) -> Report | None:
         """Returns a failure if the message tells of one."""
@@ -40,6 +50,8 @@ class LocalRanks:
             self._admit(keeper, fields["rank"], fields["world"])
         elif kind == "running":
             self._pids[keeper] = fields["pid"]
+        elif kind == "finalizing":
+            self._finalizing.add(keeper)
         elif kind == "ended" and keeper in self._running:
             return self._judge(keeper, _finished(fields["finished"]), fields["at"])
         elif kind == "closed" and keeper in self._running:
@@ -47,7 +59,7 @@ class LocalRanks:
                 os.killpg(self._pids[keeper], signal.SIGKILL)
             failure = Failure("killed, together with the process that watched it", 1)
             return Report(
-                self._host, self._running.pop(keeper), time.time(), verdict.HEARSAY, failure
+                self._host, self._running.pop(keeper), time.time(), verdict.SILENCE, failure
             )
         return None
 

@@ -10,8 +10,9 @@ from sagemaker_runtime.errors import ClientError, ClusterError, ExecuteUserScrip
 from sagemaker_runtime.outcome.diagnosis import Failure
 from sagemaker_runtime.outcome.output import shorten
 
-ROOT, CONSEQUENCE, HEARSAY = 0, 1, 2
-"""A report's weight: an error of its own, a lost connection, or a launcher's complaint."""
+ROOT, CONSEQUENCE, HEARSAY, SILENCE = range(4)
+"""A report's weight: an error of its own, a lost connection, a launcher's complaint, or
+a keeper's death, for which the launcher usually has the explanation."""
 
 _LOST_A_PEER = re.compile(
     r"(?i)connection (closed|reset|was likely closed)|closed by (remote )?peer|broken ?pipe"
@@ -62,7 +63,7 @@ def decide(reports: Sequence[Report]) -> Report:
     else:
         first, *others = sorted(reports, key=lambda each: (each.weight, each.at))
         cause = first.failure.cause
-    listed = [f"Also {shorten(each.line, 200)}" for each in others if each.weight != HEARSAY]
+    listed = [f"Also {shorten(each.line, 200)}" for each in others if each.weight < HEARSAY]
     excerpt = "\n".join([first.failure.excerpt, *listed[:_MOST_LISTED]]).strip("\n")
     return first._replace(failure=first.failure._replace(cause=cause, excerpt=excerpt))
 

@@ -14,7 +14,6 @@ from sagemaker_runtime.train.cluster.verdict import Report
 class Worker(Session):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._is_halted = False
         self._lost_leader: Report | None = None
         self._reports: list[Report] = []
         self._told: dict[str, object] = {}
@@ -37,7 +36,7 @@ class Worker(Session):
         elif kind == "start":
             self.start(runs_launcher=not self.uses_ssh)
         elif kind == "halt":
-            self._halt(fields["hung"])
+            self.ranks.halt(fields["hung"])
         elif kind == "end":
             self.peers.pop(peer)
             peer.close()
@@ -50,20 +49,18 @@ class Worker(Session):
     def lose(self, report: Report) -> None:
         self._lost_leader = report
         if not self.stopped_by:  # In a stop, the ranks keep their grace.
-            self._halt(None)
+            self.ranks.halt(None)
 
     def act(self) -> None:
         if self._lost_leader and self.ranks.are_idle and not self.over.is_set():
             self.end(verdict.decide([*self._reports, self._lost_leader]))
+        is_ending = bool(self.ranks.is_halted or self.stopped_by)
         state: dict[str, object] = {
             "succeeded": self.ranks.succeeded,
-            "is_idle": self.ranks.are_idle and bool(self._is_halted or self.stopped_by),
+            "is_idle": self.ranks.are_idle and is_ending,
+            "have_finished": self.ranks.have_finished and is_ending,
             "launcher_ended": self.uses_ssh or self.launcher_end is not None,
         }
         if state != self._told:
             self._told = state
             self.tell_peers("state", **state)
-
-    def _halt(self, hung: float | None) -> None:
-        self._is_halted = True
-        self.ranks.halt(hung)

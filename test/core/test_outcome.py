@@ -1,0 +1,205 @@
+"""The exit code tells the truth, and the reason starts with the cause."""
+
+import os
+import shutil
+import signal
+
+import pytest
+
+from support.rigs import need_namespaces
+
+
+def test_success_writes_only_the_success_file(job):
+    (job.output / "failure").write_text("from an earlier run")
+    assert job.run("").code == 0
+    assert job.results == ["success"]
+
+
+def test_a_failure_replaces_what_an_earlier_run_left(job):
+    (job.output / "success").touch()
+    (job.output / "failure").write_text("from an earlier run")
+    job.run("raise SystemExit('from this run')")
+    assert sorted(os.listdir(job.output)) == ["data", "failure"]
+    assert "this run" in job.cause
+
+
+@pytest.mark.parametrize(
+    ("script", "code", "cause"),
+    [
+        ("raise SystemExit(42)", 42, "exited with code 42, without output"),
+        ("\nraise ValueError('no label')", 1, "ValueError: no label (train.py, line 1)"),
+        ("class Odd(Exception): ...\nraise Odd('shape')", 1, "Odd: shape (train.py, line 2)"),
+        ("def f(): assert False\nf()", 1, "AssertionError (train.py, line 1, in f)"),
+        ("def broken(:", 1, "SyntaxError: invalid syntax (train.py, line 1)"),
+        ("raise ValueError('first\\nsecond')", 1, "ValueError: first second (train.py, line 1)"),
+        ("import json; json.loads('')", 1, "(char 0) (train.py, line 1)"),
+        ("def f(): f()\nf()", 1, "RecursionError: maximum recursion depth exceeded"),
+        ("print('loading'); raise SystemExit('no rows')", 1, "Error: no rows"),
+        ("print('the bucket is empty'); raise SystemExit(1)", 1, "the bucket is empty"),
+        ("import warnings; print('ERROR bad')\nwarnings.warn('old')\nexit(1)", 1, ": ERROR bad"),
+        ("import sys; sys.stderr.write('\\r 50%|#|'); 1 / 0", 1, "Error: division by zero (train"),
+        ("import os; os.kill(os.getpid(), 9)", 137, "killed by SIGKILL"),
+        ("import os; os.kill(os.getpid(), 10)", 138, "killed by SIGUSR1"),
+    ],
+)
+@pytest.mark.parametrize("streams", [{}, {"stderr": -2}], ids=["apart", "merged"])
+def test_the_first_line_is_the_cause(job, script, code, cause, streams):
+    assert job.run(script, **streams).code == code
+    assert job.cause.startswith("ExecuteUserScriptError: ") and cause in job.cause, job.failure
+    assert job.results == ["failure"]
+
+
+def test_the_reason_goes_on_with_code_hint_traceback_and_command(job):
+    job.set(epochs=3).run("import not_installed")
+    lines = job.failure.splitlines()
+    assert lines[1] == "ExitCode 1" and "sagemaker_runtime_requirements" in lines[2]
+    assert lines[3].startswith("Traceback") and lines[-1].endswith('train.py --epochs 3"')
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "".join(f"def f{n}():\n    f{n + 1}()\n" for n in range(99))
+        + "f99 = lambda: {}['needle']\nf0()",
+        "raise KeyError('needle' + 'x' * 2_000_000)",
+        "raise ValueError('needle' + '\\nmore' * 200_000)",
+        "try:\n    {}['needle']\nexcept KeyError as e:\n    raise OSError('y' * 3000) from e",
+        "import atexit, sys\n"
+        "atexit.register(lambda: [print('bye', n, file=sys.stderr) for n in range(90_000)])\n"
+        "{}['needle']",
+        "class A:\n    def __del__(self): 1 / 0\na = A()\n{}['needle']",
+        "import subprocess, sys\n"
+        "subprocess.run([sys.executable, '-c', '{}[\"nee\" \"dle\"]'], check=True)",
+    ],
+    ids=["deep", "long", "many lines", "chained", "noise after", "destructor", "in a child"],
+)
+def test_the_cause_fits_in_what_sagemaker_shows(job, script):
+    job.run(script)
+    assert "needle" in job.cause and len(job.cause) <= 1024 and len(job.failure) < 12_000
+
+
+def test_an_exception_that_was_survived_is_not_blamed(job):
+    job.run("""
+        import sys, traceback
+        try:
+            1 / 0
+        except Exception:
+            traceback.print_exc()
+        for step in range(20):
+            print("step", step, file=sys.stderr)
+        sys.exit("no rows")
+    """)
+    assert job.cause == "ExecuteUserScriptError: no rows"
+
+
+def test_an_exception_that_was_logged_before_exiting_is_the_cause(job):
+    job.run("""
+        import logging, sys
+        def main():
+            try:
+                1 / 0
+            except Exception:
+                logging.exception("giving up")
+                sys.exit(2)
+        main()
+    """)
+    assert "ZeroDivisionError: division by zero (train.py, line 4, in main)" in job.cause
+
+
+def test_a_kill_is_not_called_out_of_memory_without_evidence(job):
+    job.run("import os; os.kill(os.getpid(), 9)")
+    assert "out of memory" not in job.failure.lower()
+
+
+@pytest.mark.parametrize("name", ["train.py", "run.sh"])
+def test_a_native_crash_shows_the_python_stack(job, name):
+    job.write({"train.py": "import ctypes\ndef load(): ctypes.string_at(0)\nload()"})
+    job.write({"run.sh": "python3 train.py\n"}).set(sagemaker_program=name)
+    assert job.run().code == 128 + signal.SIGSEGV
+    assert "SIGSEGV, a segmentation fault (train.py, line 2, in load)" in job.cause
+
+
+@pytest.mark.parametrize(
+    ("script", "hint"),
+    [
+        ("import argparse; argparse.ArgumentParser().parse_args()", "sagemaker_runtime_args"),
+        ("raise RuntimeError('CUDA out of memory. Tried to allocate')", "batch size"),
+        ("open('/dev/full', 'w').write('x' * 10**6)", "volume size"),
+    ],
+)
+def test_common_failures_get_one_hint(job, script, hint):
+    job.set(fp16=True).run(script)
+    (line,) = (line for line in job.failure.splitlines() if line.startswith("Hint:"))
+    assert hint in line
+
+
+@pytest.mark.parametrize("code", [0, 5])
+def test_a_failure_file_of_the_scripts_own_is_kept(job, code):
+    script = f"open('{job.output}/failure', 'w').write('mine'); exit({code})"
+    assert job.run(script).code == code
+    assert (job.results, job.failure) == (["failure"], "mine")
+
+
+def test_an_empty_model_is_a_warning_on_the_leader_only(job):
+    assert "is empty" in job.run("").log
+    job.resources = {"current_host": "127.0.0.3", "hosts": ["127.0.0.2", "127.0.0.3"]}
+    assert "is empty" not in job.run("").log
+
+
+@pytest.mark.parametrize("trouble", ["missing", "a file", "full", "read-only"])
+def test_a_crash_is_reported_even_if_the_output_folder_is_unusable(job, trouble):
+    shutil.rmtree(job.output)
+    prefix = []
+    if trouble == "a file":
+        job.output.touch()
+    elif trouble != "missing":
+        need_namespaces()
+        job.output.mkdir()
+        fill = "cat /dev/zero >$0/filler" if trouble == "full" else "mount -o remount,ro $0"
+        setup = f'mount -t tmpfs -o size=4k none $0; {fill}; exec "$@"'
+        prefix = ["unshare", "--mount", "sh", "-c", setup, job.output]
+    run = job.run("raise ValueError('no label')", prefix=prefix)
+    assert run.code == 1 and "ExecuteUserScriptError: ValueError: no label" in run.log
+
+
+@pytest.mark.parametrize(
+    ("body", "code", "cause"),
+    [
+        ("raise OSError('no weights')", 1, "Framework Error: OSError: no weights ("),
+        ("open('/nowhere/weights')", 2, "Framework Error: FileNotFoundError"),
+        ("raise OSError(256, 'odd')", 1, "Framework Error: OSError"),
+        ("sys.exit(3)", 3, "Framework Error: SystemExit: 3"),
+        ("sys.exit(256)", 1, "Framework Error: SystemExit: 256"),
+        ("sys.exit('no rows')", 1, "Framework Error: SystemExit: no rows"),
+        ("os._exit(4)", 4, "Framework Error: the process exited with code 4"),
+        ("import ctypes; ctypes.string_at(0)", 139, "Framework Error: killed by SIGSEGV"),
+        ("raise KeyboardInterrupt", 130, "JobStopped: stopped by SIGINT"),
+        ("threading.Thread(target=threading.Event().wait).start(); 1 / 0", 1, "Framework Error: Z"),
+        ("sys.exit(subprocess.call(['sh', '-c', 'exit 7']))", 7, "Framework Error: SystemExit: 7"),
+    ],
+)
+def test_a_framework_function_that_fails(job, body, code, cause):
+    job.use_framework(f"import os, subprocess, sys, threading\ndef main():\n    {body}")
+    assert job.run().code == code
+    assert job.cause.startswith(cause) and job.results == ["failure"]
+
+
+@pytest.mark.parametrize("body", ["return 'ignored'", "sys.exit(0)", "os._exit(0)"])
+def test_a_framework_function_that_succeeds(job, body):
+    assert job.use_framework(f"import os, sys\ndef main():\n    {body}").run().code == 0
+    assert job.results == ["success"]
+
+
+def test_a_hang_is_ended_with_the_stack_of_every_python_process(job):
+    job.write(
+        {"loader.py": "import threading\ndef fetch(): threading.Event().wait()\nprint(1); fetch()"}
+    )
+    run = job.set(sagemaker_runtime_stall_timeout=3).run("""
+        import subprocess, sys
+        def wait_for_data():
+            subprocess.run([sys.executable, "loader.py"])
+        wait_for_data()
+    """)
+    assert run.code == 1
+    assert "hung, with no output for 3 s, at train.py, line 3, in wait_for_data" in job.cause
+    assert "loader.py, line 2, in fetch" in job.cause and 'loader.py", line 2 in fetch' in run.log
