@@ -10,6 +10,7 @@ from sagemaker_runtime.host.runfolder import RunFolder
 from sagemaker_runtime.host.spec import JobSpec
 from support.jobs import WAIT_FOR_EVER, write_files
 from support.records import recorded, rows
+from support.rigs import need_program
 
 LOSS = {"loss": r"loss=(\S+)"}
 
@@ -153,3 +154,23 @@ def test_a_job_that_asks_for_nothing_imports_and_writes_nothing(job):
     assert run.code == 0 and "sagemaker_runtime.train.pipeline" in run.log
     assert ".observ" not in run.log and "psutil" not in run.log
     assert sorted(path.name for path in job.output.rglob("*")) == ["data", "success"]
+
+
+def test_under_mpi_each_rank_has_its_own_values(cli, tmp_path):
+    need_program("mpirun")
+    script = """
+        import os
+        rank = int(os.environ["OMPI_COMM_WORLD_RANK"])
+        for step in range(200):
+            print("loss=", rank * 1000 + step, sep="")
+    """
+    write_files(tmp_path, {"train.py": script})
+    cluster = ["--hosts", "2", "--distribution", "mpi", "--processes-per-host", "2"]
+    watching = ["--metric", r"value=^loss=(\d+)$", "--profile"]
+    run = cli("run", "train.py", "--out", "out", *cluster, *watching)
+    assert run.code == 0 and "never matched" not in run.log, run.log[-3000:]
+    values = rows(tmp_path / "out/metrics.jsonl")
+    for rank in range(4):
+        own = [row["value"] for row in values if row["rank"] == rank]
+        assert own == [rank * 1000 + step for step in range(200)]
+    assert "rank 3" in (tmp_path / "out/report.html").read_text()

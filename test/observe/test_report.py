@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from sagemaker_runtime.host.report import chart
 from sagemaker_runtime.observe.series import Series
-from support.jobs import tarball, write_files
+from support.jobs import WAIT_FOR_EVER, tarball, write_files
 from support.records import write_record
 from support.rigs import need_program
 
@@ -71,6 +71,14 @@ def test_the_command_writes_again_what_the_run_wrote(cli, tmp_path):
     path.unlink()
     report(cli, tmp_path / "out")
     assert path.read_text() == written
+
+
+def test_a_job_that_is_still_running_has_a_report(cli, tmp_path):
+    write_files(tmp_path, {"train.py": "print('m=7')\n" + WAIT_FOR_EVER})
+    run = cli("run", "train.py", "--out", "out", "--metric", r"m=m=(\d)", wait=False)
+    run.wait_for_output("ready")
+    text = report(cli, tmp_path / "out").text
+    assert "still running" in text and "last 7" in text
 
 
 def test_a_run_that_observed_nothing_has_a_report_only_on_request(cli, tmp_path):
