@@ -214,7 +214,7 @@ def test_a_dry_run_is_masked_and_needs_no_aws(cli, tmp_path):
                 "channels": {"efs": {"file_system": {**EFS, "id": "efs-1"}}},
                 "security_groups": [f"sg-{number}" for number in range(6)],
             },
-            ["RoleArn", "'p3.2xlarge'", "2501", "A-B", "efs-1", "subnets", "the limit is 5"],
+            ["must be an ARN", "'p3.2xlarge'", "2501", "A-B", "efs-1", "subnets", "the limit is 5"],
         ),
     ],
 )
@@ -224,6 +224,15 @@ def test_a_bad_job_is_refused_before_any_upload(sagemaker, bucket, cli, tmp_path
     assert run.code == 1 and "Traceback" not in run.log
     assert [message for message in messages if message not in run.log] == []
     assert not sagemaker.calls and not bucket.contents() and not (tmp_path / "runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [({"AWS_PROFILE": "absent"}, "(absent)"), ({"AWS_DEFAULT_REGION": None}, "needs a region")],
+)
+def test_a_wrong_aws_setup_is_one_line(cli, tmp_path, env, message):
+    run = cli("run", job_file(tmp_path), env=env)
+    assert run.code == 1 and message in run.log and len(run.log.splitlines()) == 1
 
 
 def test_the_manuals_job_file_is_accepted(cli, tmp_path):

@@ -7,7 +7,8 @@ import math
 import re
 from typing import Any, Iterator
 
-import botocore.session
+from botocore.loaders import Loader
+from botocore.model import ServiceModel
 
 from sagemaker_runtime import aws
 from sagemaker_runtime.errors import ClientError
@@ -120,6 +121,8 @@ def _conflicts(spec: JobSpec) -> Iterator[str]:
     for name in cloud.instance_types:
         if not re.fullmatch(r"ml\.[\w-]+\.\w+", name):
             yield f"{name!r} is no instance type. They look like ml.m5.large."
+    if not str(cloud.role).startswith("arn:"):
+        yield f"the role must be an ARN, such as arn:aws:iam::123456789012:role/{cloud.role}."
     if bool(cloud.subnets) != bool(cloud.security_groups):
         yield "a job in a VPC needs both subnets and security_groups."
     if cloud.max_wait and not cloud.spot:
@@ -130,7 +133,7 @@ def _conflicts(spec: JobSpec) -> Iterator[str]:
 
 @functools.lru_cache(maxsize=None)
 def _request_shape() -> Any:
-    model = botocore.session.get_session().get_service_model("sagemaker")
+    model = ServiceModel(Loader().load_service_model("sagemaker", "service-2"))
     return model.operation_model("CreateTrainingJob").input_shape
 
 
