@@ -209,6 +209,14 @@ def test_the_engine_may_be_called_docker_and_its_refusal_is_the_reason(container
     assert run.code == 125 and "many" in runs.result(out)["failure_reason"]
 
 
+def test_a_docker_without_its_daemon_gives_way_to_podman(containers, cli, tmp_path):
+    write_files(tmp_path, {"train.py": "", "bin/docker": "#!/bin/sh\nexit 1"})
+    (tmp_path / "bin/docker").chmod(0o755)
+    env = {**containers.env, "PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}"}
+    run = cli("run", "train.py", "--backend=container", "--image=any", "--dry-run", env=env)
+    assert "\npodman run " in run.out, run.log
+
+
 def test_a_missing_image_leaves_the_last_run_whole(containers, cli, tmp_path, out, serve):
     registry = serve(lambda request: request.send_error(404))[len("http://") :]
     write_files(tmp_path, {"train.py": ""})

@@ -65,7 +65,9 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
     add = group.add_argument
     add("--backend", choices=backends.NAMES, help="default: local")
     add("--image", help="for the container and sagemaker backends")
-    add("--engine", choices=ENGINES, help="of the container backend (default: the first found)")
+    add(
+        "--engine", choices=ENGINES, help="of the container backend (default: the first that works)"
+    )
     many("--engine-options", metavar="WORDS", help="for its `run`: --engine-options='--gpus all'")
     add("--role", help="SageMaker's execution role")
     many("--instance-type", metavar="TYPE", help="SageMaker's; further ones are fallbacks")

@@ -12,7 +12,7 @@ from sagemaker_runtime.errors import ClientError
 from sagemaker_runtime.host import channels, jobfolder, packing
 from sagemaker_runtime.host.backends.attached import AttachedBackend
 from sagemaker_runtime.host.backends.container import guard
-from sagemaker_runtime.host.backends.container.engine import Engine, mount_option
+from sagemaker_runtime.host.backends.container.engine import Engine, find, mount_option
 from sagemaker_runtime.host.channels import Mount
 from sagemaker_runtime.host.processes import HostCommand
 from sagemaker_runtime.host.runfolder import RunFolder
@@ -80,7 +80,7 @@ class ContainerBackend(AttachedBackend):
 def _engine(spec: JobSpec) -> Engine:
     if not spec.image or spec.image.startswith("-"):
         raise ClientError("the container backend needs an image's name: --image NAME.")
-    return Engine.find(spec.engine)
+    return find(spec.engine)
 
 
 def _own_option(spec: JobSpec, *names: str) -> str | None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
+import functools
 import io
 import ipaddress
 import json
@@ -18,16 +20,6 @@ from sagemaker_runtime.host.spec import ENGINES
 
 class Engine(NamedTuple):
     program: str
-
-    @classmethod
-    def find(cls, chosen: str | None) -> Engine:
-        candidates = [chosen] if chosen else ENGINES
-        for name in filter(shutil.which, candidates):
-            return cls(name)
-        raise ClientError(
-            f"the container backend needs {' or '.join(candidates)} on PATH. "
-            "Install it, or use --backend local."
-        )
 
     def call(self, *arguments: str) -> str:
         done = subprocess.run(
@@ -65,6 +57,23 @@ class Engine(NamedTuple):
         addresses = {host: subnet[2 + n] for n, host in enumerate(hosts)}
         names = [f"--add-host={host}:{address}" for host, address in addresses.items()]
         return {host: [f"--ip={address}", *names] for host, address in addresses.items()}
+
+
+@functools.lru_cache(maxsize=None)
+def find(chosen: str | None) -> Engine:
+    """Of two, the first that answers: docker's client is often there without its daemon."""
+    candidates = [chosen] if chosen else ENGINES
+    engines = [Engine(name) for name in candidates if shutil.which(name)]
+    if not engines:
+        raise ClientError(
+            f"the container backend needs {' or '.join(candidates)} on PATH. "
+            "Install it, or use --backend local."
+        )
+    for engine in engines[:-1]:
+        with contextlib.suppress(ClientError):
+            engine.call("version")
+            return engine
+    return engines[-1]
 
 
 def mount_option(source: PurePath, target: PurePath, is_writable: bool) -> str:
