@@ -1,5 +1,6 @@
 """The profiler on real jobs. There is no GPU in tests, so a stand-in plays NVML."""
 
+import contextlib
 import json
 import os
 import signal
@@ -9,6 +10,7 @@ import pytest
 
 from sagemaker_runtime.job import machine
 from support.jobs import SAVES_ON_SIGTERM, WAIT_FOR_EVER, dedent, write_files
+from support.network import Network
 from support.processes import wait_until
 from support.records import recorded, rows
 from support.rigs import need, need_namespaces, need_program
@@ -232,3 +234,25 @@ def test_the_stand_in_has_only_names_of_the_real_binding():
 def test_trouble_with_gpus_costs_one_warning_and_no_other_samples(job, tmp_path, source, warning):
     with_nvml(job, tmp_path, source)
     assert profile(job, "await_samples(3)").log.count(warning) == 1
+
+
+def test_each_real_host_of_an_mpi_job_counts_its_own_ranks(tmp_path, spawn):
+    need_program("mpirun")
+    script = """
+        import os, time
+        data = b"x" * (200_000_000 * int(os.environ["OMPI_COMM_WORLD_RANK"]))
+        path = os.environ["SM_OUTPUT_DATA_DIR"] + "/sagemaker-runtime/%s/profile.jsonl"
+        path %= "algo-2" if data else "algo-1"
+        size = os.path.getsize(path)
+        while open(path).read()[size:].count("\\n") < 2:
+            time.sleep(0.05)
+    """
+    with contextlib.closing(Network(tmp_path / "hosts", spawn, 2)) as network:
+        settings = {"sagemaker_mpi_enabled": True, "sagemaker_runtime_profile": True}
+        runs = [host.set(**settings).start(script) for host in network.hosts]
+        assert [run.wait() for run in runs] == [0, 0], [run.log for run in runs]
+    leader, worker = (
+        max(row["memory"] for row in rows(next(host.output.rglob("profile.jsonl"))))
+        for host in network.hosts
+    )
+    assert leader < 150e6 and worker > 200e6
