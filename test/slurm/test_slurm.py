@@ -4,13 +4,15 @@ import json
 import os
 import re
 import signal
+import sys
 
 import psutil
 import pytest
 
 from sagemaker_runtime.host.backends.slurm.requeue import Fate, decide
 from support.jobs import read_tarball, write_files
-from support.processes import wait_until
+from support.processes import BIN, wait_until
+from support.rigs import CHECKOUT, need_namespaces, rig
 from support.runs import result
 from support.slurm import MAX_ARRAY_SIZE, NODES
 from support.sweeps import SCORE, statuses, stored_bytes
@@ -144,6 +146,31 @@ def test_two_nodes_get_one_train_each(cli, tmp_path, slurm):
         assert env["SM_NETWORK_INTERFACE_NAME"] == "lo"
 
 
+def test_torchrun_spans_two_nodes_with_a_process_a_task(spawn, tmp_path):
+    """torchrun listens on every address, so this has a cluster of its own, in a namespace."""
+    need_namespaces()
+    script = "import os; print('rank {RANK} of {WORLD_SIZE}'.format(**os.environ))"
+    write_files(tmp_path, {"code/train.py": script, **job_file("{nodes: 2, tasks_per_node: 2}")})
+    loopback = 'ip link set lo up && ip address add 127.0.0.2/8 dev lo && exec "$@"'
+    with_slurm = [
+        "unshare",
+        "--net",
+        "sh",
+        "-c",
+        loopback,
+        "sh",
+        sys.executable,
+        "-m",
+        "support.slurm",
+    ]
+    path = os.pathsep.join([str(rig("torch") / "bin"), os.environ["PATH"], "/usr/sbin"])
+    command = [*with_slurm, BIN / "sagemaker-runtime", *RUN, "--distribution", "torchrun"]
+    run = spawn(command, cwd=tmp_path, env={"PATH": path, "PYTHONPATH": CHECKOUT / "test"})
+    assert run.wait(240) == 0, run.log
+    for rank in range(4):
+        assert f"rank {rank} of 4" in (tmp_path / f"out/logs/{NODES[rank // 2]}.log").read_text()
+
+
 def test_one_nodes_failure_ends_the_job_with_its_cause(cli, tmp_path, slurm):
     script = f"""
         import os, threading
@@ -223,6 +250,13 @@ def test_a_job_whose_node_process_dies_has_failed(cli, tmp_path, slurm):
     next(each for each in parents if "submitit.core._submit" in each.cmdline()).kill()
     assert run.wait() == 1
     assert f"Slurm job {job_id(run)} ended as" in result(tmp_path / "out")["failure_reason"]
+
+
+def test_max_run_stops_a_job_for_good(cli, tmp_path, slurm, control):
+    write_files(tmp_path, job_file())
+    control.hold(1)
+    assert cli(*RUN, "--max-run", "1").code != 0
+    assert result(tmp_path / "out")["status"] == "Stopped" and not slurm.queue()
 
 
 def test_a_killed_search_rejoins_its_jobs(cli, tmp_path, slurm, control):

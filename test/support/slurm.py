@@ -1,10 +1,14 @@
-"""A real Slurm of two nodes, on loopback, with all its files in one temporary folder."""
+"""A real Slurm of two nodes, on loopback, with all its files in one temporary folder.
+
+`python -m support.slurm COMMAND...` runs one command with it.
+"""
 
 import contextlib
 import getpass
 import os
 import socket
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -129,3 +133,8 @@ def _configure(folder):
         )
     )
     return config
+
+
+if __name__ == "__main__":
+    with running_slurm() as cluster:
+        sys.exit(subprocess.call(sys.argv[1:], env={**os.environ, **cluster.env}))

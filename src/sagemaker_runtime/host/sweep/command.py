@@ -39,7 +39,9 @@ def main(plan: Plan, given: argparse.Namespace) -> int:
     request = options.request(given, plan.options)
     plan.adopt(request.spec.settings(os.environ).metrics, request.spec.max_run)
     for key in {text.partition("=")[0] for text in given.param or ()} & set(plan.varied):
-        log.warning(f"{given.plan} varies {key}, so the trials do not take it from -p.")
+        log.warning(
+            f"{given.plan} varies {key}, so each trial has its own value, whatever -p says."
+        )
     backend = backends.create(request.backend, show_output=False)
     return run(plan, request, backend, given.max_parallel)
 
@@ -133,7 +135,7 @@ def _definition(plan: Plan, request: Request) -> dict[str, Any]:
         **plan.definition(),
         "objective": plan.objective and plan.objective._asdict(),
         "metrics": dict(plan.metrics),
-        "hyperparameters": {k: v for k, v in job.hyperparameters.items() if k not in plan.varied},
+        "hyperparameters": dict(job.hyperparameters),
         "channels": {channel.name: channel.source for channel in job.channels},
         "backend": request.backend,
         **{key: getattr(job, key) for key in kept},

@@ -165,7 +165,7 @@ def _collect_for_the_nodes(job: _Job) -> Result:
 
 def _slurms_words(path: Path, state: str | None) -> str:
     try:
-        return f" {path.name} ends with:\n{path.read_text(errors='replace')[-_LOG_TAIL:].strip()}"
+        return f" See {path}\n{path.read_text(errors='replace')[-_LOG_TAIL:].strip()}"
     except OSError:
         if state == "FAILED":
             return f" It wrote no log. Can the nodes see {path.parent}?"

@@ -110,7 +110,9 @@ class Exchange:
     def exits(self, attempt: int) -> list[NodeExit]:
         """Earliest first."""
         names = (name for name in self._names() if name.startswith(f"exit-{attempt}-"))
-        return sorted(NodeExit(*json.loads((self.path / name).read_text())) for name in names)
+        with contextlib.suppress(FileNotFoundError):  # The first node is cleaning up.
+            return sorted(NodeExit(*json.loads((self.path / name).read_text())) for name in names)
+        return []
 
     def last_attempt(self) -> int:
         attempts = (name for name in self._names() if name.startswith("attempt-"))
