@@ -24,6 +24,8 @@ _ABOUT_A_SECRET = ("path", "file", "dir", "name", "id", "arn", "url", "uri", "le
 _VOCABULARY = "pad eos bos unk sep cls mask max min num n per start end stop special image next"
 _KEY_KINDS = "api access private license subscription encryption auth signing account ssh"
 
+_NO_SECRETS = ("pwd", "oldpwd", "sagemaker_runtime_secrets")
+
 _values: set[str] = set()
 _extra_names: set[str] = set()
 
@@ -33,7 +35,7 @@ def is_secret(name: str, value: object) -> bool:
     lowered = name.lower()
     if lowered in _extra_names:
         return True
-    if not any(stem in lowered for stem in _STEMS) or lowered in ("pwd", "oldpwd"):
+    if not any(stem in lowered for stem in _STEMS) or lowered in _NO_SECRETS:
         return False
     text = str(value)
     if text.lower() in ("", "true", "false", "none", "null"):
@@ -127,6 +129,10 @@ def mask_command(argv: Iterable[str]) -> str:
     """The command as one would type it. It is masked first, since quoting respells a value."""
     import shlex
 
+    return " ".join(word if word == MASK else shlex.quote(word) for word in mask_arguments(argv))
+
+
+def mask_arguments(argv: Iterable[str]) -> list[str]:
     words, option = [], ""
     for word in argv:
         name, equals, value = word.partition("=")
@@ -137,7 +143,7 @@ def mask_command(argv: Iterable[str]) -> str:
         else:
             words.append(mask(word))
         option = word.lstrip("-") if word.startswith("-") and not equals else ""
-    return " ".join(word if word == MASK else shlex.quote(word) for word in words)
+    return words
 
 
 class StreamMask:

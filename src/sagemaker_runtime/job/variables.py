@@ -121,10 +121,11 @@ def of_job(job: Job) -> dict[str, str]:
 
 def identity(job: Job) -> dict[str, str]:
     """The toolkit's three variables without the `SM_` prefix."""
+    region = os.environ.get("AWS_DEFAULT_REGION") or os.environ.get("SAGEMAKER_REGION", "")
     return {
         "CURRENT_HOST": job.cluster.current_host,
         "SAGEMAKER_JOB_NAME": str(job.reserved.get("sagemaker_job_name") or ""),
-        "SAGEMAKER_REGION": str(job.reserved.get("sagemaker_region") or job.region or ""),
+        "SAGEMAKER_REGION": str(job.reserved.get("sagemaker_region") or region),
     }
 
 

@@ -60,10 +60,14 @@ def variables_of(launch: Launch) -> dict[str, str]:
 def environment_lines(env: Mapping[str, str]) -> list[str]:
     shown = masking.mask_named(env)
     for name, text in shown.items():
-        content = hyperparameters.decode(text) if text.startswith("{") else None
-        if isinstance(content, dict) and masking.mask_named(content) != content:
-            # A secret too short to find by its value is still known by its key.
-            shown[name] = hyperparameters.as_json(masking.mask_named(content))
+        # A secret too short to find by its value is still known by its key.
+        content = masked = hyperparameters.decode(text) if name.startswith("SM_") else None
+        if isinstance(content, dict):
+            masked = masking.mask_named(content)
+        elif isinstance(content, list) and name == "SM_USER_ARGS":
+            masked = masking.mask_arguments(content)
+        if masked != content:
+            shown[name] = hyperparameters.as_json(masked)
     return [f"  {name}={text}" for name, text in sorted(shown.items())]
 
 

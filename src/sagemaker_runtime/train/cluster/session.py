@@ -19,7 +19,7 @@ from sagemaker_runtime.job.plan import Finished, Launch
 from sagemaker_runtime.outcome import diagnosis
 from sagemaker_runtime.supervise import child, stops
 from sagemaker_runtime.train import names, steps
-from sagemaker_runtime.train.cluster import link, ssh, verdict
+from sagemaker_runtime.train.cluster import agent, link, ssh, verdict
 from sagemaker_runtime.train.cluster.link import Link, Message
 from sagemaker_runtime.train.cluster.ranks import LocalRanks
 from sagemaker_runtime.train.cluster.verdict import Report
@@ -145,7 +145,7 @@ class Session(abc.ABC):
         env = {**self.launch.plan.env, link.ADDRESS_VARIABLE: self.socket_prefix + self.host}
         if self.uses_ssh:
             is_simulated = bool(self.simulated_port)
-            env.update(ssh.agent_for_mpirun(self.socket_prefix, is_simulated, self.cleanup))
+            env.update(agent.install(self.socket_prefix, is_simulated, self.cleanup))
         launcher = self.launcher = child.Child(self.launch.plan._replace(env=env), stops.Inbox(), 0)
         link.in_background(lambda: self.inbox.put(launcher.supervise()))
 

@@ -135,7 +135,7 @@ def _try_locally(address: str, to: Callable[[Message], object]) -> bool:
 
 
 def _try_ssh(worker: str, address: str, to: Callable[[object], object]) -> bool:
-    remote = _exports() + shlex.join(helper.command("train.cluster.bridge", address))
+    remote = exports() + shlex.join(helper.command("train.cluster.bridge", address))
     ours, theirs = socket.socketpair()
     with theirs:
         process = subprocess.Popen(
@@ -168,28 +168,7 @@ def _converse(line: Link, to: Callable[[Message], object]) -> bool:
     return has_answered
 
 
-def _exports() -> str:
+def exports() -> str:
     """A login shell knows nothing of the image's variables."""
     values = (f"{name}={os.environ[name]}" for name in _NEEDED_BY_THE_DAEMON if name in os.environ)
     return "".join(f"export {shlex.quote(each)}; " for each in values)
-
-
-def agent_for_mpirun(
-    prefix: str, is_simulated: bool, cleanup: contextlib.ExitStack
-) -> dict[str, str]:
-    """Variables that have mpirun start its daemons our way, each knowing its host's socket."""
-    folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="smrt-", dir="/tmp"))
-    if is_simulated:
-        start = f'export TMPDIR={folder}/$host; mkdir -p "$TMPDIR"; exec /bin/sh -c "$socket $*"'
-    else:
-        ssh = shlex.join(client())
-        start = f'exec {ssh} $options "$host" {shlex.quote(_exports())} "$socket" "$@"'
-    with open(f"{folder}/agent", "w") as agent:
-        agent.write(
-            'while [ "${1#-}" != "$1" ]; do options="$options $1"; shift; done\n'
-            "host=$1; shift\n"
-            f'socket="export {link.ADDRESS_VARIABLE}={prefix}$host;"\n'
-            f"{start}\n"
-        )
-    command = f"/usr/bin/env sh {folder}/agent"
-    return {"OMPI_MCA_plm_rsh_agent": command, "PRTE_MCA_plm_ssh_agent": command}
