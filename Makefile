@@ -1,7 +1,7 @@
 PYTHON ?= python3
 # Outside components that tests run, each in a venv of its own: one a file in requirements/rigs.
 export TEST_RIGS ?= $(CURDIR)/.rigs
-RIGS ?= toolkit sdk
+RIGS ?= toolkit sdk pytorch-container
 PIP_INSTALL = -m pip install --quiet
 
 .PHONY: demo test lint rigs clean
@@ -40,6 +40,7 @@ clean:
 # Tests reach no package index, so a build's own needs lie ready here.
 $(TEST_RIGS)/wheels/.ready: | .venv/.ready
 	.venv/bin/python -m pip download --quiet --dest $(@D) --python-version 3.8 --only-binary :all: setuptools wheel
+	.venv/bin/python -m pip wheel --quiet --wheel-dir $(@D) --no-deps -r requirements/rigs/toolkit.txt
 	touch $@
 
 $(TEST_RIGS)/%/.ready: requirements/rigs/%.txt

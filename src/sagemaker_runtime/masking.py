@@ -12,16 +12,22 @@ from typing import Any, Collection, Iterable, Iterator, Mapping
 MASK = "****"
 
 _SHORTEST_ANYWHERE = 6  # A shorter secret is masked only as a whole word.
+_LONGEST_SEARCHED = 4096
 _LONGEST_LINE = 1 << 16
-_URL_PASSWORD = r"(://[^\s/:@]*:)[^\s/]+(?=@)"
+_URL_PASSWORD = r"(://[^\s/:@]*:)(?!\d+/)[^\s\"']+(?=@[\w.\[-])"
 _URL_TOKEN = r"(https?://)[^\s/:@*]{16,}(?=@)"
 _URL_SIGNATURE = r"(?i)([?&](?:[\w-]*[_-])?(?:token|signature|sig|password|api_?key)=)[^\s&\"']+"
 
-_STEMS = ("pass", "pwd", "secret", "cred", "token", "key", "auth", "_pat")
+_STEMS = ("pass", "pwd", "secret", "cred", "token", "key", "auth", "_pat", "hook", "connect")
 _SECRET_WORDS = ("password", "passwd", "passphrase", "secret", "secrets", "apikey", "credentials")
 _SECRET_LAST_WORDS = ("pwd", "creds", "credential", "authorization")
 _ABOUT_A_SECRET = ("path", "file", "dir", "name", "id", "arn", "url", "uri", "length", "type")
-_VOCABULARY = "pad eos bos unk sep cls mask max min num n per start end stop special image next"
+_OF_A_MODEL = (
+    "pad eos bos unk sep cls mask max min num n per start end stop special image next class "
+    "placeholder initializer instance first second last single forward backward"
+)
+_ISSUERS = "hf hub access auth api bearer refresh session github gitlab"
+_SETTING_IN_TEXT = r"""(?:--([\w.-]+) +|([\w.-]+)['"]? *[=:] *)['"]?([^\s'",;}-][^\s'",;}]*)"""
 _KEY_KINDS = "api access private license subscription encryption auth signing account ssh"
 
 _NO_SECRETS = ("pwd", "oldpwd", "sagemaker_runtime_secrets")
@@ -42,16 +48,16 @@ def is_secret(name: str, value: object) -> bool:
         return False
     words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
     before, last = ["", "", *words][-2:]
-    if lowered.endswith("access_key_id"):
+    if lowered.endswith(("access_key_id", "webhook", "webhook_url", "connection_string")):
         return True
     if last in _ABOUT_A_SECRET:
         return False
     if last in _SECRET_LAST_WORDS or any(word.endswith(_SECRET_WORDS) for word in words):
         return True
-    if last.endswith("token"):
-        return before not in _VOCABULARY.split()
-    if last in ("pass", "pat", "auth"):
-        return len(text) >= _SHORTEST_ANYWHERE and "forward" not in words
+    if last.endswith("token") or (last in ("pass", "pat", "auth") and len(text) > 5):
+        return before not in _OF_A_MODEL.split()
+    if any(pair in zip(words, words[1:]) for pair in ((by, "token") for by in _ISSUERS.split())):
+        return True
     if last == "key" and before in _KEY_KINDS.split():
         return True
     # `sort_key` and `s3_key` are ordinary, so for the rest the value has a say.
@@ -73,9 +79,19 @@ def learn(named: Mapping[str, Any], extra_names: Collection[str] = ()) -> None:
         for item in value if isinstance(value, list) else [value]:
             if isinstance(item, dict):
                 learn(item)
-            elif isinstance(item, str) and "@" in item and "://" in item:
-                for found in re.finditer(_URL_PASSWORD, item):
-                    hide(found[0][len(found[1]) :])
+            elif isinstance(item, str):
+                _learn_from_text(item)
+
+
+def _learn_from_text(text: str) -> None:
+    """A value may hold secrets of its own, as a URL or as `--token abc` does."""
+    if "@" in text and "://" in text:
+        for found in re.finditer(_URL_PASSWORD, text):
+            hide(found[0][len(found[1]) :])
+    if len(text) < _LONGEST_SEARCHED and any(stem in text.lower() for stem in _STEMS):
+        for option, key, value in re.findall(_SETTING_IN_TEXT, text):
+            if not value.startswith("/") and is_secret(option or key, value):
+                hide(value)
 
 
 def _leaves(value: object) -> Iterator[str]:
@@ -94,7 +110,7 @@ def hide(secret: str) -> None:
     spellings = {secret.strip(), as_json, json.dumps(as_json)[1:-1], repr(secret)[1:-1]}
     spellings.add(quote(secret, safe="", errors="replace"))
     spellings.update(line.strip() for line in secret.splitlines() if len(line.strip()) >= 8)
-    _values.update(spelling for spelling in spellings if len(spelling) > 2)
+    _values.update(spelling for spelling in spellings if len(spelling) > 1)
 
 
 def mask(text: str) -> str:

@@ -31,7 +31,16 @@ def test_a_failure_replaces_what_an_earlier_run_left(job):
         ("class Odd(Exception): ...\nraise Odd('shape')", 1, "Odd: shape (train.py, line 2)"),
         ("def f(): assert False\nf()", 1, "AssertionError (train.py, line 1, in f)"),
         ("def broken(:", 1, "SyntaxError: invalid syntax (train.py, line 1)"),
-        ("raise ValueError('first\\nsecond')", 1, "ValueError: first second (train.py, line 1)"),
+        ("raise ValueError('first\\nsecond')", 1, "ValueError: first / second (train.py, line 1)"),
+        ("raise ValueError('bad:\\n\\nno label')", 1, "ValueError: bad: / no label"),
+        ("exit('RuntimeWarning: loss is nan')", 1, "Error: RuntimeWarning: loss is nan"),
+        ("import os; os.write(2, b'loaded\\n'); print('no label'); exit(1)", 1, "no label"),
+        (
+            "import traceback\ntry: 1 / 0\nexcept: traceback.print_exc()\nexit('no rows')",
+            1,
+            "r: no rows",
+        ),
+        ("print('no rows'); exit(137)", 137, "Error: no rows"),
         ("import json; json.loads('')", 1, "(char 0) (train.py, line 1)"),
         ("def f(): f()\nf()", 1, "RecursionError: maximum recursion depth exceeded"),
         ("print('loading'); raise SystemExit('no rows')", 1, "Error: no rows"),
@@ -117,6 +126,14 @@ def test_a_native_crash_shows_the_python_stack(job, name):
     job.write({"run.sh": "python3 train.py\n"}).set(sagemaker_program=name)
     assert job.run().code == 128 + signal.SIGSEGV
     assert "SIGSEGV, a segmentation fault (train.py, line 2, in load)" in job.cause
+
+
+def test_a_native_crash_in_a_thread_names_that_thread(job):
+    job.run(
+        "import ctypes, threading\n"
+        "def load(): ctypes.string_at(0)\nthreading.Thread(target=load).start()"
+    )
+    assert "(train.py, line 2, in load)" in job.cause
 
 
 @pytest.mark.parametrize(

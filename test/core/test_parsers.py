@@ -103,7 +103,7 @@ def test_a_secret_is_masked_before_the_cause_is_shortened():
         "AWS_SESSION_TOKEN",
         "client_secret",
         "use_auth_token",
-        "SMTP_PASS",
+        "SMTP_PASS hf_token_write",
     ],
 )
 def test_names_of_secrets(name):
@@ -126,7 +126,7 @@ def test_names_of_secrets(name):
         "PWD",
         "author",
         "bypass",
-        "num_passes",
+        "num_passes placeholder_token first_pass",
     ],
 )
 def test_names_of_ordinary_values(name):

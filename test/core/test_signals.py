@@ -4,6 +4,7 @@ import os
 import pty
 import select
 import signal
+import subprocess
 import sys
 import tempfile
 import threading
@@ -94,6 +95,24 @@ def test_the_program_that_a_shell_runs_gets_the_stop_too(job, shell):
     run.wait_for_output("ready")
     stop_and_let_save(job, run, run.pid)
     assert "saving" in run.out and "went on" not in run.out
+
+
+@pytest.mark.parametrize("in_framework", [False, True])
+def test_the_child_of_a_wrapper_that_has_no_handler_gets_the_grace(job, in_framework):
+    wrapper = (
+        f"import subprocess, sys; subprocess.Popen([sys.executable, '{job.code}/real.py']); input()"
+    )
+    job.write({"real.py": COUNTS_SIGNALS}).env["SM_MODEL_DIR"] = job.model_dir
+    if in_framework:
+        job.use_framework(f"def main(): {wrapper}")
+    run = job.start(wrapper, stdin=subprocess.PIPE)
+    run.wait_for_output("ready")
+    run.send_signal(signal.SIGTERM)
+    run.wait_for_output("heard")
+    with pytest.raises(AssertionError, match="still running"):
+        run.wait(timeout=2)
+    (job.model_dir / "go").touch()
+    assert run.wait() == 143 and (job.model_dir / "checkpoint").read_text().startswith("1 signal")
 
 
 def test_a_script_without_a_handler_is_reported_as_stopped(job):

@@ -39,6 +39,11 @@ def test_submitted_files_win_and_nothing_else_is_deleted(job, request, kind):
     assert (job.code / ".keep").exists() and (job.code / "data/mine").read_text() == "kept"
 
 
+def test_an_entry_point_that_was_not_submitted_gets_a_notice(job):
+    run = submit(job.write({"train.py": ""}), tarball({"other.py": ""})).run()
+    assert run.code == 0 and "has no train.py, so the one that was in" in run.log
+
+
 def test_the_source_may_be_one_file(job):
     assert submit(job, b"print('alone')", "train.py").run().out == "alone\n"
 
@@ -174,6 +179,7 @@ def test_entry_points_of_every_kind_run(job, program, files):
         ("trian.py", "Did you mean 'train.py'?"),
         ("tune.py", "Did you mean 'jobs/tune.py'?"),
         ("jobs.tunr", "Did you mean 'jobs/tune.py'?"),
+        ("code", "'code' is not in"),
         ("../train.py", "is outside"),
         (None, "names no entry point"),
     ],

@@ -10,8 +10,12 @@ from support.jobs import read_tarball, write_files
 from support.packages import Venv
 from support.rigs import CHECKOUT, need_namespaces
 
-# The engines listen on every address, so they get a network with nothing but loopback.
-ISOLATED = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+# The engines listen on every address, so they get a network that leads nowhere.
+_SET_UP = (
+    "ip link set lo up; ip link add name eth9 up type veth peer name end9; ip link set end9 up; "
+    'ip address add 10.77.0.1/24 dev eth9; exec "$@"'
+)
+ISOLATED = ["unshare", "--net", "sh", "-ec", _SET_UP, "sh"]
 
 
 @pytest.fixture

@@ -77,7 +77,9 @@ def test_data_parallel(cluster, spawn, instance_type, hosts):
     argv, rank, _ = ours(job)
     expected, _ = theirs(job, spawn, "SMDataParallel")
     assert flags(argv) == flags(expected)
-    assert rank[0] == "smddprun" and rank[2:] == expected[expected.index("smddprun") + 2 :]
+    print(expected)
+    of_rank = " ".join(expected[expected.index("smddprun") :]).split()
+    assert rank[:1] + rank[2:] == of_rank[:1] + of_rank[2:]
 
 
 @pytest.mark.parametrize("instance_type", TYPES)

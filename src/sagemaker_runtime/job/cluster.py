@@ -66,6 +66,9 @@ def parse(config: dict[str, Any], parameters: Mapping[str, Any], origin: object)
             'each with an "instance_group_name" and a list of "hosts".'
         )
     group = config.get("current_group_name", "homogeneousCluster")
+    for key in ("current_group_name", "current_instance_type", "network_interface_name"):
+        if not isinstance(config.get(key), (str, type(None))):
+            raise ClientError(f'{origin}: "{key}" must be text.')
     distributed = any(is_on(parameters.get(key)) for key in _DISTRIBUTION_KEYS)
     chosen = parameters.get(GROUPS_KEY, [group] if distributed else [])
     if not _is_names(chosen):

@@ -5,11 +5,13 @@ from __future__ import annotations
 import json
 import os
 import sys
+from pathlib import Path
 from typing import Any, Mapping
 
 from sagemaker_runtime.job import machine
 from sagemaker_runtime.job.definition import Job
 from sagemaker_runtime.job.hyperparameters import RESERVED_PREFIX, Number
+from sagemaker_runtime.job.plan import EntryPoint
 
 STANDARD_KEYS = (
     "sagemaker_program",
@@ -129,11 +131,14 @@ def identity(job: Job) -> dict[str, str]:
     }
 
 
-def for_python(code: os.PathLike[str]) -> dict[str, str]:
+def for_python(code: Path, entry: EntryPoint | None = None) -> dict[str, str]:
     """Let the script import what we can, print live, and show its stack on a native crash."""
     defaults = dict.fromkeys(("PYTHONUNBUFFERED", "PYTHONFAULTHANDLER"), "1")
     unset = {name: value for name, value in defaults.items() if name not in os.environ}
-    return {"PYTHONPATH": python_path(os.fspath(code)), **unset}
+    path = python_path(str(code))
+    if entry and entry.kind == "module" and "/" in entry.name:
+        path += f"{os.pathsep}{(code / entry.name).parent}"  # A script would find its neighbours.
+    return {"PYTHONPATH": path, **unset}
 
 
 def python_path(*first: str) -> str:

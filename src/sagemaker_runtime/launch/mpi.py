@@ -103,7 +103,9 @@ def _interface(distribution: Distribution, site: Site) -> str:
 
 
 def _launcher_env(distribution: Distribution, site: Site) -> dict[str, str]:
-    env = {"PRTE_MCA_prte_if_include": _interface(distribution, site)}
+    # Open MPI 5's daemons refuse loopback, so simulated hosts must let them choose.
+    spans_machines = len(distribution.hosts) > 1 and not site.simulated_port
+    env = {"PRTE_MCA_prte_if_include": distribution.interface} if spans_machines else {}
     if "SLURM_JOB_ID" in site.environ:  # The hosts are already ours. mpirun must not ask Slurm.
         env.update(OMPI_MCA_ras="^slurm", OMPI_MCA_plm="^slurm")
         env.update(PRTE_MCA_ras="^slurm", PRTE_MCA_plm="^slurm")

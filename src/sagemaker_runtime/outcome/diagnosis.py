@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import signal
+import sys
 from typing import NamedTuple
 
 from sagemaker_runtime import masking
@@ -42,7 +43,7 @@ def diagnose(plan: LaunchPlan, finished: Finished) -> Failure:
     explain = output.explain_installer if plan.output == "masked" else output.explain
     said = explain(finished, plan.cwd) or Finding(f"exited with code {status}, without output", [])
     lines = output.lines_of(finished.stderr)
-    dumps = tracebacks.find_dumps(lines)
+    dumps = tracebacks.find_dumps(lines, of_culprit=finished.silent_for is None)
     cause, excerpt, hint = said.cause, said.excerpt, None
     if finished.silent_for is not None:
         cause = f"hung, with no output for {finished.silent_for:g} s{_stuck_at(dumps, plan)}"
@@ -50,7 +51,7 @@ def diagnose(plan: LaunchPlan, finished: Finished) -> Failure:
         excerpt, status = lines[dumps[0][0] :][:40] if dumps else excerpt, 1
     elif finished.stopped_by and (finished.outlasted_grace is not None or status > 128):
         cause, hint = _stopped(finished, finished.stopped_by)
-    elif ended_by_signal(finished):
+    elif _ended_by_signal(plan, finished):
         cause, hint = killed_by(status - 128, finished.oom_killed)
         if dumps and dumps[-1][1] and status - 128 != signal.SIGKILL:
             cause += f" ({tracebacks.place(dumps[-1][1], plan.cwd)})"
@@ -67,11 +68,11 @@ def diagnose(plan: LaunchPlan, finished: Finished) -> Failure:
     )
 
 
-def ended_by_signal(finished: Finished) -> bool:
+def _ended_by_signal(plan: LaunchPlan, finished: Finished) -> bool:
     """Directly, or as a shell reports it of the program that it ran."""
     reported = finished.returncode - 128
     is_familiar = signal_name(reported) in ("SIGKILL", "SIGTERM", "SIGINT", *_SIGNAL_MEANINGS)
-    return finished.returncode < 0 or is_familiar
+    return finished.returncode < 0 or (is_familiar and plan.argv[0] != sys.executable)
 
 
 def killed_by(signum: int, oom_killed: bool) -> tuple[str, str | None]:

@@ -28,7 +28,7 @@ _HINTS = {
         "The disk is full. Keep fewer checkpoints, or raise the job's volume size (VolumeSizeInGB)."
     ),
     r"\bMemoryError|Cannot allocate memory": OUT_OF_MEMORY,
-    r"\\r'?: (command )?not found|\^M": (
+    r"(?m)\\r'?: (command )?not found|^: (command )?not found|\^M": (
         "A script has Windows line endings. Save it with LF line endings."
     ),
     r"No matching distribution found|No solution found when resolving": (

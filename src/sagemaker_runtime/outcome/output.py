@@ -14,15 +14,18 @@ from sagemaker_runtime.outcome.tracebacks import Traceback
 _LONGEST_LINE = 2000
 _NEARBY = 5  # How many lines from the end something may stand and still be the cause.
 _STDERR_HEAD_START = 0.5  # Seconds. The order of two pipes is not known more finely.
+_SAME_MOMENT = 0.05
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b\x0c\x0e-\x1f]")
 _SAYS_ERROR = re.compile(
     r"\b(?:ERROR|FATAL|CRITICAL)\b|(?i:error|exception|fatal):|(?i:\bfailed\b|not found|no such )"
 )
 _NOISE = re.compile(
-    r"^[\s=*-]*$|^\[\.\.\.\]$|\w*Warning: |^  .*\bwarn\(|^\[?(?:WARNING|notice)\b|\d%\|"
+    r"^[\s=*-]*$|^\[\.\.\.\]$|:\d+: \w*Warning: |^  .*\bwarn\(|^WARNING:|^\[notice|\d%\|"
     rf"|^wandb: |HYDRA_FULL_ERROR|^\[rank\d+\]:\[W|^{re.escape(log.PREFIX)}"
 )
-_OPEN_MPI_RULE = "-" * 74
+_MEMBER_OF_A_GROUP = re.compile(r" +\| (\w[\w.]*(?::.*)?)$")
+_OPEN_MPI_RULE = re.compile("-{60,74}")
+_END_OF_BUILD = "[end of output]"
 _ABOUT_A_CHILD = ("ChildFailedError", "CalledProcessError")
 
 
@@ -53,10 +56,8 @@ def explain(finished: Finished, code: Path) -> Finding | None:
             return Finding(describe(traceback, lines, code), excerpt, at)
         if len(after) <= _NEARBY and not (after and traceback.is_aside):
             cause = describe(traceback, lines[: traceback.end + 1], code)
-            if last_words and traceback.exception not in last_words and after:
-                cause = f"{shorten(last_words, 400)}; before that: {cause}"
-            elif last_words and traceback.exception not in last_words:
-                cause = f"{cause}; then: {shorten(last_words, 200)}"
+            if after:
+                cause = f"{shorten(after[-1], 400)}; before that: {cause}"
             return Finding(cause, [*excerpt, *(x for x in ending if x not in excerpt)])
     return Finding(_boxed(streams[0][0]) or last_words, ending) if last_words else None
 
@@ -65,11 +66,16 @@ def explain_installer(finished: Finished, code: Path) -> Finding | None:
     """Installers close with advice, and bury a `setup.py`'s exception in the middle."""
     lines = [*lines_of(finished.stdout), *lines_of(finished.stderr)]
     errors = [line.strip() for line in lines if line.lstrip().startswith(("ERROR:", "error:", "×"))]
+    stripped = [line.strip() for line in lines]
     found = tracebacks.find_tracebacks(lines)
     if found:
         cause = describe(found[-1], lines[: found[-1].end + 1], code)
+    elif _END_OF_BUILD in stripped[1:]:
+        cause = next(
+            filter(None, reversed(stripped[: stripped.index(_END_OF_BUILD, 1)])), "no output"
+        )
     elif errors and not errors[-1].startswith("ERROR:"):
-        cause = " ".join(" ".join(lines[[x.strip() for x in lines].index(errors[0]) :]).split())
+        cause = " ".join(" ".join(lines[stripped.index(errors[0]) :]).split())
     elif errors:
         cause = errors[0 if "ResolutionImpossible" in errors[-1] else -1][len("ERROR: ") :]
     else:
@@ -80,11 +86,15 @@ def explain_installer(finished: Finished, code: Path) -> Finding | None:
 def describe(traceback: Traceback, lines: list[str], code: Path) -> str:
     """The exception, the rest of its message, where it was raised, and what first went wrong."""
     message = [traceback.exception]
-    for line in lines[traceback.end + 1 : traceback.end + 1 + _NEARBY]:
+    rest = lines[traceback.end + 1 : traceback.end + 1 + 2 * _NEARBY]
+    if "sub-exception" in traceback.exception:
+        message += [found[1] for found in map(_MEMBER_OF_A_GROUP.match, rest) if found]
+        rest = []
+    for line in (line for line in rest if line.strip() != traceback.prefix.strip()):
         if not line.startswith(traceback.prefix) or _NOISE.search(line) or "Traceback" in line:
             break
         message.append(line[len(traceback.prefix) :].strip())
-    text = f"{shorten(' '.join(message), 480)} ({tracebacks.place(traceback.frames, code)})"
+    text = f"{shorten(' / '.join(message), 480)} ({tracebacks.place(traceback.frames, code)})"
     root = traceback.chained_to
     if root:
         text += (
@@ -109,7 +119,7 @@ def _deciding_traceback(lines: list[str], code: Path) -> Traceback | None:
 
 def _boxed(lines: list[str]) -> str:
     """Open MPI explains itself between two rules, and its first sentence says the most."""
-    rules = [number for number, line in enumerate(lines) if line == _OPEN_MPI_RULE]
+    rules = [number for number, line in enumerate(lines) if _OPEN_MPI_RULE.fullmatch(line)]
     if len(rules) < 2 or len(lines) - rules[-1] > _NEARBY:
         return ""
     return shorten(" ".join(" ".join(lines[rules[0] + 1 : rules[1]]).split()), 400)
@@ -120,13 +130,16 @@ def _telling(lines: list[str]) -> list[str]:
 
 
 def _last_words(streams: list[tuple[list[str], float]]) -> str:
-    """The last line, after a nearby one that speaks of an error if the last does not."""
+    """The last line, with any nearby one that speaks of an error or may have come later."""
     (stderr, stderr_at), (stdout, stdout_at) = streams
-    endings = [_telling(lines[-200:])[-_NEARBY:] for lines in (stdout, stderr)]
-    if stdout_at > stderr_at + _STDERR_HEAD_START:
-        endings.reverse()
-    recent = [line for ending in endings for line in ending]
-    alarm = next(filter(_SAYS_ERROR.search, reversed(recent)), None)
-    if not recent or alarm in (None, recent[-1]):
-        return recent[-1] if recent else ""
-    return f"{shorten(alarm or '', 400)}; {recent[-1]}"
+    errors, prints = (_telling(lines[-200:])[-_NEARBY:] for lines in (stderr, stdout))
+    is_stdout_last = stdout_at > stderr_at + _STDERR_HEAD_START
+    recent = [*errors, *prints] if is_stdout_last else [*prints, *errors]
+    if not recent:
+        return next((line.strip() for line in reversed([*stdout, *stderr]) if line.strip()), "")
+    last, alarm = recent[-1], next(filter(_SAYS_ERROR.search, reversed(recent)), None)
+    if alarm and alarm != last:
+        return f"{shorten(alarm, 400)}; {last}"
+    if not alarm and prints and prints[-1] != last and stdout_at > stderr_at - _SAME_MOMENT:
+        return f"{shorten(last, 400)} (on stdout: {shorten(prints[-1], 400)})"
+    return last

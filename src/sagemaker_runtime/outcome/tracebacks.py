@@ -68,17 +68,23 @@ def _in_context(new: Traceback, lines: Sequence[str], previous: Traceback | None
     return new._replace(is_aside=any(aside in line for line in before[-1:] for aside in _ASIDES))
 
 
-def find_dumps(lines: Sequence[str]) -> list[tuple[int, list[Frame]]]:
-    """Each `faulthandler` dump's first line, and its main thread's frames, outermost first."""
+def find_dumps(lines: Sequence[str], of_culprit: bool) -> list[tuple[int, list[Frame]]]:
+    """Each `faulthandler` dump's first line, and one thread's frames, outermost first.
+
+    That is the thread that crashed, or else the main thread, which comes last.
+    """
+    is_settled = is_wanted = False
     dumps: list[tuple[int, list[Frame]]] = []
     for number, line in enumerate(lines):
         if _DUMP_HEADER in line:
             dumps.append((number, []))
+            is_settled = is_wanted = False
         elif dumps and line.endswith("(most recent call first):"):
-            dumps[-1][1].clear()  # The main thread comes last.
-        elif (
-            dumps and '", line ' in line and ", in " not in line and (frame := _FRAME.search(line))
-        ):
+            is_wanted = not is_settled
+            is_settled |= of_culprit and "Current thread" in line
+            if is_wanted:
+                dumps[-1][1].clear()
+        elif is_wanted and ", in " not in line and (frame := _FRAME.search(line)):
             dumps[-1][1].insert(0, _frame(frame))
     return dumps
 
@@ -111,7 +117,7 @@ def was_uncaught(traceback: Traceback, code: Path) -> bool:
         return True
     return not any(
         isinstance(node, ast.Try)
-        and node.lineno < outermost.line <= (node.body[-1].end_lineno or 0)
+        and node.lineno <= outermost.line <= (node.body[-1].end_lineno or 0)
         and any(_swallows(handler, traceback.exception) for handler in node.handlers)
         for node in ast.walk(module)
     )

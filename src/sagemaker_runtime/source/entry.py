@@ -91,7 +91,13 @@ def _can_be_installed(name: str, files: tuple[str, ...], code: Path, is_package:
         wanted = (code / "requirements.txt").read_text(errors="replace").replace("-", "_")
         if re.search(rf"(?im)^\W*{top}\b", wanted):
             return True
-    return find_spec(top) is not None
+    spec = find_spec(top)
+    places = [spec.origin or "", *(spec.submodule_search_locations or ())] if spec else []
+    # A typo such as `test` or `code` must not run the standard library's module of that name.
+    standard = os.path.dirname(os.__file__)
+    return any(
+        "-packages" in each or (os.path.isabs(each) and standard not in each) for each in places
+    )
 
 
 def _file_names(code: Path) -> Iterator[str]:
@@ -132,7 +138,8 @@ def make_runnable(entry: EntryPoint, code: Path) -> EntryPoint:
             path.chmod(path.stat().st_mode | 0o111)
     interpreter = entry.target[:-1]
     text = _read(path) if _SHELL.search(" ".join(interpreter)) else b""
-    if not (text.startswith(codecs.BOM_UTF8) or text.split(b"\n", 1)[0].endswith(b"\r")):
+    is_from_windows = b"\0" not in text and 2 * text.count(b"\r\n") >= max(text.count(b"\n"), 1)
+    if not (text.startswith(codecs.BOM_UTF8) or is_from_windows):
         return entry
     # A copy, since the file may be the user's own; beside it, so that `dirname $0` holds.
     copy = path.with_name(f".{path.name}.unix")

@@ -77,6 +77,10 @@ def _with_pyproject(needs: Needs, code: Path, name: str) -> Needs:
         folder = "." if path.parent == code else str(path.parent)
         return needs._replace(projects=tuple(dict.fromkeys((*needs.projects, folder))))
     listed = project.get("dependencies", [])
+    if not listed:
+        log.warning(
+            f"{name} has neither [build-system] nor project.dependencies: nothing to install."
+        )
     if not isinstance(listed, list) or not all(isinstance(each, str) for each in listed):
         raise ClientError(f"{path}: project.dependencies must be a list of requirements.")
     return needs._replace(requirements=(*needs.requirements, *listed))

@@ -9,6 +9,7 @@ import shutil
 from pathlib import Path
 from typing import Iterator
 
+from sagemaker_runtime import log
 from sagemaker_runtime.errors import ClientError
 
 _PREFIX = ".sagemaker-runtime-staging-"
@@ -58,6 +59,8 @@ def _renames(incoming: Path, code: Path) -> Iterator[tuple[Path, Path | None]]:
             raise ClientError(
                 f"the source has a file {new.name!r} where {old} is a folder. Remove one of them."
             )
+        if new.suffix == ".py" and not new.with_suffix("").exists():
+            _warn_if_shadowed(old)
         if os.path.lexists(old):
             yield old, None
             if old.suffix == ".py" and not (incoming / "__pycache__").exists():
@@ -65,6 +68,12 @@ def _renames(incoming: Path, code: Path) -> Iterator[tuple[Path, Path | None]]:
                 for cached in code.glob(f"__pycache__/{glob.escape(old.stem)}.*.pyc"):
                     yield cached, None
         yield new, old
+
+
+def _warn_if_shadowed(module: Path) -> None:
+    package = module.with_suffix("")
+    if (package / "__init__.py").exists():
+        log.warning(f"{package}/ was there already, and Python imports it before {module.name}.")
 
 
 def _is_folder(path: Path) -> bool:

@@ -174,14 +174,18 @@ class Child:
         if stopping:
             stopping.shell_ended()
             self._wait_until(lambda: not stopping.anyone_left(), self._grace + 1, _GLANCE)
-        self._kill_at = float("inf")
 
     def _end_leftovers(self) -> None:
-        relay = self._relay
+        relay, patience = self._relay, init.LEFTOVER_GRACE
+        died_of_the_stop = self.process.returncode == -(self._evidence.stopped_by or 0) != 0
+        if died_of_the_stop and self._evidence.outlasted_grace is None:
+            # It had no handler, so it may be a mere wrapper whose child does the saving.
+            patience = max(patience, min(self._kill_at - time.monotonic(), self._grace))
+        self._kill_at = float("inf")
         if relay and self.process.returncode is not None:
             self._wait_until(lambda: relay.ended, _LAST_WORDS)
         if self._signal_group(signal.SIGTERM):
-            self._wait_until(lambda: not self._signal_group(0), init.LEFTOVER_GRACE, _GLANCE)
+            self._wait_until(lambda: not self._signal_group(0), patience, _GLANCE)
             self._signal_group(signal.SIGKILL)
         if not init.adopts_orphans():
             init.kill_lineage(self._mark)

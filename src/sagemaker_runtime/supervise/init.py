@@ -78,9 +78,12 @@ def fork(
     _become_subreaper()
     if starter:
         _signal_when_closed(int(starter))
-    ending = _tend(worker, grace)
-    _sweep(inherited)
-    return ending
+    returncode, stopped_by = _tend(worker, grace)
+    # A framework that a stop interrupted leaves its processes untold. They get what is left.
+    was_interrupted = stopped_by is not None and returncode == 128 + stopped_by
+    left = signal.getitimer(signal.ITIMER_REAL)[0] - _AFTER_GRACE if was_interrupted else 0
+    _sweep(inherited, max(left, LEFTOVER_GRACE))
+    return returncode, stopped_by
 
 
 def lineage(mark: str) -> dict[str, str]:
@@ -202,8 +205,8 @@ def _suspend() -> None:
     tree.signal_each(processes, signal.SIGCONT)
 
 
-def _sweep(spared: set[int]) -> None:
-    for signum, limit in ((signal.SIGTERM, LEFTOVER_GRACE), (signal.SIGKILL, _UNKILLABLE_AFTER)):
+def _sweep(spared: set[int], patience: float) -> None:
+    for signum, limit in ((signal.SIGTERM, patience), (signal.SIGKILL, _UNKILLABLE_AFTER)):
         deadline = time.monotonic() + limit
         due: int = signum
         while _reap({}) and _signal_strays(due, spared) and time.monotonic() < deadline:

@@ -30,12 +30,14 @@ def spawn(
         with contextlib.suppress(AttributeError, OSError, ValueError):
             stream.flush()
     _check_arguments(plan.argv)
-    env = _fitted({**os.environ, **plan.env}, plan.argv, cleanup)
+    fitted = _fitted({**os.environ, **plan.env}, plan.argv, cleanup)
+    argv = list(map(_encoded, plan.argv))
+    env = {_encoded(name): _encoded(value) for name, value in fitted.items()}
     try:
-        return subprocess.Popen(plan.argv, env=env, cwd=plan.cwd, start_new_session=True, **options)
+        return subprocess.Popen(argv, env=env, cwd=plan.cwd, start_new_session=True, **options)
     except OSError as error:
         remedy = " Pass large values as files in a channel." if error.errno == errno.E2BIG else ""
-        culprit = error.filename or plan.argv[0]
+        culprit = os.fsdecode(error.filename or plan.argv[0])
         raise ClientError(f"cannot start {culprit}: {error.strerror}.{remedy}") from None
 
 
@@ -49,10 +51,15 @@ def _check_arguments(argv: Sequence[str]) -> None:
             )
 
 
+def _encoded(text: str) -> bytes:
+    """As UTF-8, which SageMaker's values are, even under an ASCII locale."""
+    return text.encode(errors="surrogateescape")
+
+
 def size(text: str) -> int:
     """Its length in bytes. What no C string can hold counts as too long."""
     try:
-        return LONGEST_STRING + 1 if "\0" in text else len(os.fsencode(text))
+        return LONGEST_STRING + 1 if "\0" in text else len(_encoded(text))
     except UnicodeEncodeError:
         return LONGEST_STRING + 1
 

@@ -43,7 +43,7 @@ def _describe(job: Job) -> Iterator[str]:
             found = entry.resolve(name, folder, job.source)
             wanted = needs.find(folder, name, job.settings.requirements).arguments
         yield f"Install, unless met: {masking.mask_command(wanted) or 'nothing'}"
-    env = {**variables.of_job(job), **variables.for_python(code)}
+    env = {**variables.of_job(job), **variables.for_python(code, found)}
     spread = distribution.requested(job)
     launch = launching.plan(Program(found, job.arguments, env, code), spread)
     on_leader = (

@@ -63,7 +63,7 @@ def _train(job: Job) -> None:
         return
     spread = distribution.requested(job)
     entry = steps.prepare(job, job.source, job.program)
-    env = {**variables.of_job(job), **variables.for_python(job.layout.code)}
+    env = {**variables.of_job(job), **variables.for_python(job.layout.code, entry)}
     program = Program(entry, job.arguments, env, job.layout.code)
     launching.run(job, launching.plan(program, spread), spread)
 

@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from typing import Callable
 
+from sagemaker_runtime import log
 from sagemaker_runtime.errors import CommandError, ExecuteUserScriptError
 from sagemaker_runtime.job.definition import Job
 from sagemaker_runtime.job.plan import EntryPoint, Finished, LaunchPlan
@@ -29,7 +30,11 @@ def prepare(job: Job, source: str, name: str | None) -> EntryPoint:
     code = job.layout.code
     name = entry.relative_name(name, code)
     begin("fetch")
+    before = {each: _identity(code / each) for each in (name, "requirements.txt", "setup.py")}
     fetch.fetch(source, code, job.region, run_tool)
+    for each, identity in before.items():
+        if identity and identity == _identity(code / each) and not fetch.is_in_place(source, code):
+            log.warning(f"{source} has no {each}, so the one that was in {code} is used.")
     found = entry.make_runnable(entry.resolve(name, code, source), code)
     install(needs.find(code, name, job.settings.requirements), code, job.settings)
     if os.path.isfile(job.layout.hook_file):
@@ -37,6 +42,13 @@ def prepare(job: Job, source: str, name: str | None) -> EntryPoint:
 
         debugger.move_hook_into(job.layout)
     return found
+
+
+def _identity(path: Path) -> int | None:
+    try:
+        return os.lstat(path).st_ino
+    except (OSError, ValueError):
+        return None
 
 
 def install(wanted: Needs, code: Path, settings: Settings) -> None:

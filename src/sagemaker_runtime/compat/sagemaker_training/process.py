@@ -17,13 +17,23 @@ from sagemaker_runtime.job import variables
 from sagemaker_runtime.job.definition import Job
 from sagemaker_runtime.job.distribution import Distribution
 from sagemaker_runtime.job.layout import Layout
-from sagemaker_runtime.job.plan import Finished, Launch, LaunchPlan, Program
+from sagemaker_runtime.job.plan import EntryPoint, Finished, Launch, LaunchPlan, Program
 from sagemaker_runtime.launch import script
 from sagemaker_runtime.source import entry
 from sagemaker_runtime.supervise import child
 from sagemaker_runtime.train import launching, steps
 
 from . import _current
+
+DEFAULT_ERROR_CLASS = ExecuteUserScriptError
+
+
+def get_debugger_exception_classes() -> list[type[CommandError]]:
+    """No library needs importing: its exception is named in the text of the default class."""
+    return [DEFAULT_ERROR_CLASS]
+
+
+get_tensorflow_exception_classes = get_debugger_exception_classes
 
 
 def python_executable() -> str:
@@ -67,7 +77,7 @@ def check_error(
     """Run a command to its end, and raise the first of the error classes if it fails."""
     plan, finished, process = _execute(cmd, cwd, kwargs.pop("env", None), kwargs)
     classes = [each for each in process_error_classes(error_classes) if isinstance(each, type)]
-    error_class: Any = classes[0] if classes else ExecuteUserScriptError
+    error_class: Any = classes[0] if classes else DEFAULT_ERROR_CLASS
     try:
         steps.check(
             plan, finished, error_class if issubclass(error_class, CommandError) else CommandError
@@ -140,15 +150,17 @@ class ProcessRunner:
         code = job.layout.code
         name = entry.relative_name(self._user_entry_point, code)
         found = entry.make_runnable(entry.resolve(name, code, str(code)), code)
-        program = Program(found, [str(word) for word in self._args or ()], self._env(job), code)
+        program = Program(
+            found, [str(word) for word in self._args or ()], self._env(job, found), code
+        )
         spread = self._distribution(job)
         if spread is None:
             return Launch(script.plan(program, self._python_command()))
         return launching.plan(program, spread)
 
-    def _env(self, job: Job) -> dict[str, str]:
+    def _env(self, job: Job, found: EntryPoint | None = None) -> dict[str, str]:
         masking.learn(self._env_vars or {})
-        return {**(self._env_vars or {}), **variables.for_python(job.layout.code)}
+        return {**(self._env_vars or {}), **variables.for_python(job.layout.code, found)}
 
     def _launch(self, wait: bool) -> subprocess.Popen[bytes] | None:
         job = _current.job()

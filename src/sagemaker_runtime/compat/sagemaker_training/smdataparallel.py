@@ -6,9 +6,12 @@ from typing import Mapping, Sequence
 
 from sagemaker_runtime.launch.fabric import EFA_INSTANCES, RDMA_INSTANCES
 
+from . import process
 from ._distributed import DistributedRunner
 
 SM_EFA_NCCL_INSTANCES, SM_EFA_RDMA_INSTANCES = EFA_INSTANCES, RDMA_INSTANCES
+DEFAULT_ERROR_CLASS = process.DEFAULT_ERROR_CLASS
+get_dataparallel_exception_classes = process.get_debugger_exception_classes
 
 
 class SMDataParallelRunner(DistributedRunner):
