@@ -4,7 +4,7 @@ export TEST_RIGS ?= $(CURDIR)/.rigs
 RIGS ?= toolkit sdk pytorch-container
 PIP_INSTALL = -m pip install --quiet
 
-.PHONY: demo test lint rigs clean
+.PHONY: demo test faults bench lint rigs clean
 
 demo: .venv-demo/.ready
 	.venv-demo/bin/python examples/demo/make_data.py .venv-demo/data
@@ -13,6 +13,25 @@ demo: .venv-demo/.ready
 
 test: .venv/.ready rigs
 	.venv/bin/pytest --numprocesses=auto --dist=loadgroup $(ARGS)
+
+faults: .venv/.ready
+	FAULT_RUNS=1000 .venv/bin/pytest --numprocesses=auto test/faults
+
+# Ours is measured as users get it: from the wheel, in a venv with nothing else.
+BENCH = $(TEST_RIGS)/bench
+bench: .venv/.ready $(TEST_RIGS)/wheels/.ready $(TEST_RIGS)/toolkit/.ready $(BENCH)/.ready
+	rm -rf build
+	$(BENCH)/ours/bin/python $(PIP_INSTALL) --force-reinstall --no-deps .
+	PYTHONPATH=test .venv/bin/python benchmarks/compare.py $(ARGS)
+	$(if $(ARGS),,.venv/bin/python benchmarks/profiler.py --seconds 15)
+	$(if $(ARGS),,.venv/bin/python benchmarks/sweep_scale.py)
+
+$(BENCH)/.ready: benchmarks/packages.txt pyproject.toml
+	$(PYTHON) -m venv --clear $(BENCH)/ours
+	$(BENCH)/ours/bin/python $(PIP_INSTALL) .
+	$(BENCH)/ours/bin/python $(PIP_INSTALL) --upgrade --target $(BENCH)/extras mpi4py uv
+	$(BENCH)/ours/bin/python -m pip download --quiet --dest $(BENCH)/wheels -r $<
+	touch $@
 
 lint: .venv/.ready
 	.venv/bin/ruff check .

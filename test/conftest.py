@@ -1,5 +1,4 @@
 import http.server
-import os
 import threading
 import uuid
 
@@ -8,31 +7,14 @@ import pytest
 
 from support.jobs import JobFolder
 from support.processes import BIN, Run
-from support.rigs import RIGS
+from support.rigs import isolate_environment
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
-_FOREIGN = ("AWS_", "SM_", "SAGEMAKER_", "PIP_", "UV_", "S3_", "PYTHONUNBUFFERED", "PYTHONPATH")
-
 
 def pytest_configure():
-    """Whatever a test starts can reach neither AWS nor a package index."""
-    for name in [name for name in os.environ if name.startswith(_FOREIGN)]:
-        del os.environ[name]
-    os.environ.update(
-        AWS_EC2_METADATA_DISABLED="true",
-        AWS_ACCESS_KEY_ID="dummy-key-id",
-        AWS_SECRET_ACCESS_KEY="dummy-secret-key",
-        AWS_DEFAULT_REGION="us-east-1",
-        AWS_ENDPOINT_URL="http://127.0.0.1:9",
-        AWS_CONFIG_FILE=os.devnull,
-        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
-        PIP_CONFIG_FILE=os.devnull,
-        PIP_NO_INDEX="1",
-        PIP_FIND_LINKS=str(RIGS / "wheels"),
-        PIP_DISABLE_PIP_VERSION_CHECK="1",
-    )
+    isolate_environment()
 
 
 @pytest.fixture

@@ -35,6 +35,7 @@ print(json.dumps(described))
 INTERNALS = {
     "intermediate_output.tmp_dir_path",
     "mpi.MPI_FINISHED_STATUS_FILE",
+    "mpi.get_dataparallel_exception_classes",
     "process.PIPE",
     "process.SM_TRAINING_COMPILER_PATHS",
     "process.run_async",

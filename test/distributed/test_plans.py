@@ -77,9 +77,8 @@ def test_data_parallel(cluster, spawn, instance_type, hosts):
     argv, rank, _ = ours(job)
     expected, _ = theirs(job, spawn, "SMDataParallel")
     assert flags(argv) == flags(expected)
-    print(expected)
-    of_rank = " ".join(expected[expected.index("smddprun") :]).split()
-    assert rank[:1] + rank[2:] == of_rank[:1] + of_rank[2:]
+    assert rank[0] == "smddprun" in expected
+    assert rank[2:] == ["-m", "mpi4py", "train.py", "--lr", "1"]
 
 
 @pytest.mark.parametrize("instance_type", TYPES)

@@ -36,3 +36,25 @@ def rig(name):
     """The folder that `make rigs` built from requirements/rigs/NAME.txt."""
     need((RIGS / name / ".ready").exists(), f"`make rigs RIGS={name}`")
     return RIGS / name
+
+
+_FOREIGN = ("AWS_", "SM_", "SAGEMAKER_", "PIP_", "UV_", "S3_", "PYTHONUNBUFFERED", "PYTHONPATH")
+
+
+def isolate_environment():
+    """Whatever a test starts can reach neither AWS nor a package index."""
+    for name in [name for name in os.environ if name.startswith(_FOREIGN)]:
+        del os.environ[name]
+    os.environ.update(
+        AWS_EC2_METADATA_DISABLED="true",
+        AWS_ACCESS_KEY_ID="dummy-key-id",
+        AWS_SECRET_ACCESS_KEY="dummy-secret-key",
+        AWS_DEFAULT_REGION="us-east-1",
+        AWS_ENDPOINT_URL="http://127.0.0.1:9",
+        AWS_CONFIG_FILE=os.devnull,
+        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+        PIP_CONFIG_FILE=os.devnull,
+        PIP_NO_INDEX="1",
+        PIP_FIND_LINKS=str(RIGS / "wheels"),
+        PIP_DISABLE_PIP_VERSION_CHECK="1",
+    )
