@@ -1,6 +1,7 @@
 """Real Open MPI over real sshd, and real torchrun, with `train` as PID 1 of each host."""
 
 import json
+import re
 import signal
 
 import pytest
@@ -191,6 +192,80 @@ def test_a_host_that_never_comes_is_named(network, use, engine, absent):
     alone = hosts[1 - absent].set(sagemaker_runtime_start_timeout=1)
     assert alone.run("").code == 1
     assert "waited 1 s in vain" in alone.cause and hosts[absent].name in alone.cause
+
+
+def test_a_call_may_wait_longer_than_a_silence_may_last(network, use):
+    net = network(2)
+    leader, worker = (host.set(sagemaker_runtime_peer_timeout=2) for host in use("mpi4", net.hosts))
+    worker.know({})
+    runs = start([leader, worker], "")
+    runs[0].wait_for_output("Waiting up to")
+    with pytest.raises(AssertionError, match="still running"):
+        runs[0].wait(timeout=4)
+    worker.know(net.addresses)
+    assert finish(runs) == [0, 0], logs(runs)
+
+
+@pytest.mark.parametrize("impatient", [0, 1])
+def test_all_who_came_name_the_host_that_did_not(network, use, impatient):
+    hosts = use("torchrun", network(3).hosts)[:2]
+    patient = hosts[1 - impatient].start("")
+    patient.wait_for_output("Waiting up to")
+    assert hosts[impatient].set(sagemaker_runtime_start_timeout=3).run("").code == 1
+    assert patient.wait() == 1
+    assert all("waited 3 s in vain for algo-3" in host.cause for host in hosts), patient.log
+
+
+@each_family
+def test_a_line_that_is_written_in_pieces_stays_whole(network, use, engine):
+    hosts = use(engine, network(2).hosts, per_host=2)
+    body = """
+        for step in range(20):
+            print("loss", end="=")
+            time.sleep(0.002)
+            print(step, "of", rank)
+        print("no end", end="")
+        idle()
+    """
+    runs = start(hosts, script(engine, body))
+    wait_until(lambda: logs(runs).count("no end") == 4, lambda: logs(runs))
+    assert len(re.findall(r"loss=\d+ of \d\n", logs(runs))) == 80, logs(runs)
+
+
+def test_mpi_takes_options_for_ssh(network, use):
+    hosts = use("mpi4", network(2).hosts)
+    for host in hosts:
+        host.set(sagemaker_mpi_custom_mpi_options="-mca plm_rsh_args '-p 22 -o Compression=no'")
+    runs = start(hosts, "")
+    assert finish(runs) == [0, 0], logs(runs)
+
+
+@each_family
+def test_a_framework_may_wait_for_the_launcher_itself(network, use, engine):
+    hosts = use(engine, network(2).hosts)
+    kind = "TorchDistributed" if engine == "torchrun" else "MPI"
+    for host in hosts:
+        host.use_framework(f"""
+            from sagemaker_training import entry_point, environment, runner
+            def main():
+                env, kind = environment.Environment(), runner.RunnerType.{kind}
+                program = (env.module_dir, "train.py", [])
+                launcher = entry_point.run(*program, wait=False, runner_type=kind)
+                assert launcher is None or launcher.wait() == 0
+        """)
+    runs = start(hosts, script(engine, "(model / 'ran').touch()"))
+    assert finish(runs) == [0, 0], logs(runs)
+    assert all((host.model_dir / "ran").exists() for host in hosts)
+
+
+@each_family
+def test_a_stop_that_ranks_do_not_handle_blames_no_peer(network, use, engine):
+    hosts = use(engine, network(2).hosts)
+    runs = start(hosts, script(engine, "idle()"))
+    wait_until_idle(hosts, 2)
+    hosts[0].send_signal(signal.SIGTERM)
+    assert finish(runs) == [143, 143], logs(runs)
+    assert hosts[0].cause == hosts[1].cause and "stopped by SIGTERM" in hosts[0].cause
 
 
 SAVES_SLOWLY = """

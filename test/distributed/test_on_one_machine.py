@@ -111,6 +111,14 @@ def test_mpi_on_one_host_needs_neither_sshd_nor_mpi4py(job, use, tmp_path, name)
     assert run.code == 0 and all(f"{rank} a b WARN" in run.out for rank in range(3)), run.log
 
 
+def test_torchrun_leaves_no_temporary_folder(job, use, tmp_path):
+    need_namespaces()
+    temporary = job.env["TMPDIR"] = tmp_path / "tmp"
+    temporary.mkdir()
+    assert use("torchrun", [job])[0].run("", prefix=ISOLATED).code == 0
+    assert not os.listdir(temporary)
+
+
 def test_a_framework_reaches_mpi_through_the_toolkits_api(job, use):
     need_namespaces()
     use("mpi4", [job], per_host=2)[0].set(sagemaker_mpi_enabled=False).use_framework("""

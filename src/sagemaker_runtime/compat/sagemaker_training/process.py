@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import concurrent.futures
+import functools
 import os
 import shlex
 import subprocess
@@ -174,10 +175,17 @@ class ProcessRunner:
             launch = launch._replace(plan=launch.plan._replace(argv=self._create_command()))
         if not wait and spread is None:  # The process may outlive us, and with us the relay.
             launch = Launch(launch.plan._replace(output="inherited"))
-        return _run(lambda on_start: launching.run(job, launch, spread, on_start), wait)
+        elif not wait:  # The caller goes by the launcher's own return code.
+            launch = launch._replace(launcher_matters=True)
+        # An MPI worker has no process to hand back, and its ranks end when it does.
+        wait = wait or bool(spread and spread.uses_mpirun and not spread.is_leader)
+        work = functools.partial(launching.run, job, launch, spread)
+        return _run(work, wait, has_ranks=launch.rank is not None)
 
 
-def _run(work: Callable[[child.OnStart], None], wait: bool) -> subprocess.Popen[bytes] | None:
+def _run(
+    work: Callable[[child.OnStart], None], wait: bool, has_ranks: bool
+) -> subprocess.Popen[bytes] | None:
     started: concurrent.futures.Future[subprocess.Popen[bytes] | None] = concurrent.futures.Future()
     if wait:
         work(started.set_result)
@@ -193,5 +201,6 @@ def _run(work: Callable[[child.OnStart], None], wait: bool) -> subprocess.Popen[
             if not started.done():  # A later failure shows in the process's return code.
                 started.set_exception(error)
 
-    threading.Thread(target=supervise, daemon=True).start()
+    # The other hosts need this thread until they have heard the outcome.
+    threading.Thread(target=supervise, daemon=not has_ranks).start()
     return started.result()

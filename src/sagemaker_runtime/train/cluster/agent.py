@@ -5,7 +5,7 @@ The daemon then has the image's search paths, and its ranks know their own host'
 
 from __future__ import annotations
 
-import contextlib
+import getopt
 import os
 import shlex
 import socket
@@ -14,13 +14,11 @@ import tempfile
 from sagemaker_runtime import helper
 from sagemaker_runtime.train.cluster import link, ssh
 
+_SSH_OPTIONS = "1246AaCfGgKkMNnqsTtVvXxYyB:b:c:D:E:e:F:I:i:J:L:l:m:O:o:P:p:Q:R:S:W:w:"
 
-def install(
-    socket_prefix: str, is_simulated: bool, cleanup: contextlib.ExitStack
-) -> dict[str, str]:
+
+def install(socket_prefix: str, is_simulated: bool, folder: str) -> dict[str, str]:
     """Returns the variables that point Open MPI 4 and 5 at the agent."""
-    # Not under TMPDIR: Open MPI splits the agent's path at spaces and colons.
-    folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="smrt-", dir="/tmp"))
     arguments = (socket_prefix, folder if is_simulated else "")
     command = shlex.join(helper.command("train.cluster.agent", *arguments))
     with open(f"{folder}/agent", "w") as script:
@@ -32,8 +30,8 @@ def install(
 
 def main(socket_prefix: str, simulated_tmp: str, *arguments: str) -> None:
     """`arguments` are ssh's: options, a host, and the words of a shell command."""
-    count = next(n for n, word in enumerate(arguments) if not word.startswith("-"))
-    options, host, daemon = arguments[:count], arguments[count], " ".join(arguments[count + 1 :])
+    host, *words = getopt.getopt(list(arguments), _SSH_OPTIONS)[1]
+    options, daemon = arguments[: -1 - len(words)], " ".join(words)
     if "prted" in daemon:
         renamed = helper.command("train.cluster.rename", socket.gethostname(), host, daemon)
         daemon = shlex.join(renamed)

@@ -6,7 +6,6 @@ import socket
 import time
 from typing import Any
 
-from sagemaker_runtime.errors import ClusterError
 from sagemaker_runtime.launch import torchrun
 from sagemaker_runtime.outcome.diagnosis import Failure, signal_name
 from sagemaker_runtime.train.cluster import link, rank, ssh, tcp, verdict
@@ -50,11 +49,13 @@ class Leader(Session):
             host = fields.get("host")
             is_expected = host in self._workers and host not in self.peers.values()
             if is_expected and not self.has_started:
-                self.peers[peer] = str(host)
+                self.befriend(peer, str(host))
             else:
                 peer.close()
         elif kind == "failed":
             self.report(verdict.from_json(fields["report"]))
+        elif kind == "gave up":
+            self.lose(verdict.from_json(fields["cause"]))
         elif kind == "state":
             self._states[self.peers[peer]] = fields
         elif kind == "beat" and fields["silent_for"] is not None:
@@ -67,8 +68,7 @@ class Leader(Session):
 
     def lose(self, report: Report) -> None:
         if not self.has_started:
-            self.tell_peers("end", cause=report)
-            raise ClusterError(report.line)
+            self.give_up(report.line)
         self.report(report)
 
     def act(self) -> None:

@@ -15,11 +15,11 @@ import time
 from pathlib import Path
 from typing import Any, Iterator
 
-from sagemaker_runtime import log
+from sagemaker_runtime import console, log
 from sagemaker_runtime.errors import ClientError, shell_status
 from sagemaker_runtime.job.plan import Finished, LaunchPlan, Tail
 from sagemaker_runtime.supervise import child, init, stops
-from sagemaker_runtime.train.cluster import link
+from sagemaker_runtime.train.cluster import lines, link
 from sagemaker_runtime.train.cluster.link import Link, Message
 
 HALT_GRACE = 1.0
@@ -29,6 +29,7 @@ HALT_GRACE = 1.0
 def main(_entry_point_for_ps: str) -> int:
     log.level = log.WARNING
     init.assume_guarded()
+    console.STREAMS.update({fd: lines.WholeLines(fd) for fd in console.STREAMS})
     for signum in (*stops.STOP_SIGNALS, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(signum, lambda *_: None)  # Unlike SIG_IGN, the rank does not inherit this.
     host = Link(link.connect_locally(os.environ.pop(link.ADDRESS_VARIABLE)))

@@ -6,10 +6,12 @@ import abc
 import contextlib
 import hashlib
 import os
+import shutil
 import signal
+import tempfile
 import threading
 import time
-from typing import Any
+from typing import Any, NoReturn
 
 from sagemaker_runtime import log
 from sagemaker_runtime.errors import ClusterError, JobStopped
@@ -26,6 +28,7 @@ from sagemaker_runtime.train.cluster.verdict import Report
 
 NEVER = float("inf")
 
+_TORCHRUN_LOGS = "PET_LOG_DIR"  # Without it, each torchrun leaves a temporary folder behind.
 _TICK = 0.1
 _UNKILLABLE_AFTER = 60.0
 _LINGER = 0.5  # For the launcher to pass on the last output, once the outcome is known.
@@ -53,6 +56,7 @@ class Session(abc.ABC):
         self.launcher_end: Finished | None = None
         self._cause: Report | None = None
         self._beat_at = 0.0
+        self._scratch: str | None = None
 
     def run(self, on_start: child.OnStart | None) -> None:
         """Returns if the whole job succeeded, and raises its cause otherwise."""
@@ -68,7 +72,8 @@ class Session(abc.ABC):
                     self._keep_time(start_by)
                     self.act()
         if self._cause:
-            is_ours = self.distribution.uses_mpirun or self._cause.host == self.host
+            is_the_stop = self.stopped_by == self._cause.failure.exit_code - 128
+            is_ours = self.distribution.uses_mpirun or self._cause.host == self.host or is_the_stop
             raise verdict.as_error(self._cause, is_ours)
 
     @abc.abstractmethod
@@ -95,6 +100,10 @@ class Session(abc.ABC):
     def act(self) -> None:
         """Do what is due, given all that is known by now."""
 
+    def befriend(self, peer: Link, host: str) -> None:
+        peer.heard_at = time.monotonic()  # It may have called while we were waiting for names.
+        self.peers[peer] = host
+
     def tell_peers(self, kind: str, **fields: object) -> None:
         for peer in self.peers:
             peer.send(kind, **fields)
@@ -117,6 +126,13 @@ class Session(abc.ABC):
             self.ranks.stop(signum)
             name, grace = signal.Signals(signum).name, self.settings.stop_grace
             link.in_background(log.info, f"Passed {name} on. The ranks have {grace:g} s to end.")
+
+    def give_up(self, why: str) -> NoReturn:
+        """End before the start, and let the hosts that have come say why too."""
+        failure = diagnosis.Failure(why, 1)
+        cause = Report(self.host, None, time.time(), verdict.ROOT, failure, is_lost_host=True)
+        self.tell_peers("end" if self.distribution.is_leader else "gave up", cause=cause)
+        raise ClusterError(why)
 
     def end(self, cause: Report | None) -> None:
         self._cause = cause
@@ -144,8 +160,11 @@ class Session(abc.ABC):
     def _start_launcher(self) -> None:
         env = {**self.launch.plan.env, link.ADDRESS_VARIABLE: self.socket_prefix + self.host}
         if self.uses_ssh:
-            is_simulated = bool(self.simulated_port)
-            env.update(agent.install(self.socket_prefix, is_simulated, self.cleanup))
+            # Not under TMPDIR: Open MPI splits the agent's path at spaces and colons.
+            self._scratch = tempfile.mkdtemp(prefix="smrt-", dir="/tmp")
+            env.update(agent.install(self.socket_prefix, bool(self.simulated_port), self._scratch))
+        elif not self.distribution.uses_mpirun and _TORCHRUN_LOGS not in {**os.environ, **env}:
+            self._scratch = env[_TORCHRUN_LOGS] = tempfile.mkdtemp(prefix="smrt-")
         launcher = self.launcher = child.Child(self.launch.plan._replace(env=env), stops.Inbox(), 0)
         link.in_background(lambda: self.inbox.put(launcher.supervise()))
 
@@ -183,7 +202,7 @@ class Session(abc.ABC):
     def _keep_time(self, start_by: float) -> None:
         now, patience = time.monotonic(), self.settings.peer_timeout
         if not self.has_started and now > start_by:
-            raise ClusterError(
+            self.give_up(
                 f"waited {self.settings.start_timeout:g} s in vain for {self.awaited()}. "
                 "See the log there, or raise sagemaker_runtime_start_timeout."
             )
@@ -191,7 +210,8 @@ class Session(abc.ABC):
             self._lose(peer, f"nothing was heard from it for {patience:g} s")
         if now >= self._beat_at:
             self._beat_at = now + min(1.0, patience / 4)
-            self.tell_peers("beat", silent_for=self.launcher and self.launcher.silent_for)
+            silent_for = self.launcher and self.launcher.silent_for
+            self.tell_peers("beat", silent_for=silent_for, awaited=self.awaited())
 
     def _shut_down(self) -> None:
         self.over.set()
@@ -203,6 +223,8 @@ class Session(abc.ABC):
             self._launcher_ends(_UNKILLABLE_AFTER)
         for peer in self.peers:
             peer.finish()
+        if self._scratch:
+            shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _launcher_ends(self, timeout: float) -> bool:
         deadline = time.monotonic() + timeout

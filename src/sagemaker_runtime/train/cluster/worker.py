@@ -15,6 +15,7 @@ class Worker(Session):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._lost_leader: Report | None = None
+        self._missing = ""
         self._reports: list[Report] = []
         self._told: dict[str, object] = {}
 
@@ -24,15 +25,16 @@ class Worker(Session):
             link.in_background(tcp.call, self.distribution.leader, port, self.inbox.put, self.over)
 
     def awaited(self) -> str:
-        leader = self.distribution.leader
-        return f"the other hosts to join {leader}" if self.peers else f"the leader, {leader}"
+        return self._missing or f"the leader, {self.distribution.leader}"
 
     def hear(self, message: Message) -> None:
         peer, kind, fields = message
         if kind == "leader":
-            self.peers[peer] = self.distribution.leader
+            self.befriend(peer, self.distribution.leader)
             peer.send("worker", host=self.host)
             self._told = {}
+        elif kind == "beat":
+            self._missing = fields["awaited"]
         elif kind == "start":
             self.start(runs_launcher=not self.uses_ssh)
         elif kind == "halt":
