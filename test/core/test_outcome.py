@@ -220,3 +220,17 @@ def test_a_hang_is_ended_with_the_stack_of_every_python_process(job):
     assert run.code == 1
     assert "hung, with no output for 3 s, at train.py, line 3, in wait_for_data" in job.cause
     assert "loader.py, line 2, in fetch" in job.cause and 'loader.py", line 2 in fetch' in run.log
+
+
+@pytest.mark.parametrize(
+    ("body", "code", "words"),
+    [
+        ("threading.Event().wait()", 1, "framework.py, line 2, in main"),
+        ("open('/nowhere')", 2, "Framework Error: FileNotFoundError"),
+    ],
+)
+def test_a_framework_function_is_watched_for_hangs_too(job, body, code, words):
+    job.set(sagemaker_runtime_stall_timeout=2).use_framework(
+        f"import threading\ndef main(): {body}"
+    )
+    assert job.run().code == code and words in job.cause

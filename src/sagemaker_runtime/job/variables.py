@@ -20,6 +20,8 @@ STANDARD_KEYS = (
     "sagemaker_region",
     "sagemaker_container_log_level",
     "sagemaker_job_name",
+    "default_user_module_name",
+    "_tuning_objective_metric",
     "sagemaker_s3_output",
 )
 """The reserved keys that are not passed on as framework parameters."""

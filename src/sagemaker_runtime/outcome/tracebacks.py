@@ -14,7 +14,7 @@ _EXCEPTION = re.compile(r"[^\W\d][\w.<>]*(?::|$)")
 _CHAINS = ("The above exception was the direct cause", "During handling of the above exception")
 _ASIDES = ("Exception ignored", "Exception in thread", "--- Logging error")
 _DUMP_HEADER = "Fatal Python error: "
-_LIBRARY = re.compile(r"^<|/(?:site|dist)-packages/|/lib/python\d")
+_LIBRARY = re.compile(r"^<|/(?:site|dist)-packages/|/lib/python\d|/sagemaker_runtime/")
 
 
 class Frame(NamedTuple):

@@ -40,32 +40,42 @@ def run(layout: Layout, on_ready: Callable[[], object] = lambda: None) -> int:
                     from sagemaker_runtime.train import uploader
 
                     until_reported.enter_context(uploader.running(job))
-                _train(job)
-            outcome = Outcome(0)
+                outcome = _train(job)
         except BaseException as error:
             from sagemaker_runtime.outcome import exceptions
 
             outcome = exceptions.outcome_of(error, layout.code)
         else:
-            _warn_of_empty_model(job)
+            if not outcome.exit_code:
+                _warn_of_empty_model(job)
         if observation:
             observation.finish(outcome)
         return results.report(layout, outcome)
 
 
-def _train(job: Job) -> None:
+def _train(job: Job) -> Outcome:
     _offer_toolkit_api()
     if job.framework_module:
-        from sagemaker_runtime.train import framework
-
-        steps.begin("train")
-        framework.call(job.framework_module, job.log_level)
-        return
+        return _call_framework(job, job.framework_module)
     spread = distribution.requested(job)
     entry = steps.prepare(job, job.source, job.program)
     env = {**variables.of_job(job), **variables.for_python(job.layout.code, entry)}
     program = Program(entry, job.arguments, env, job.layout.code)
     launching.run(job, launching.plan(program, spread), spread)
+    return Outcome(0)
+
+
+def _call_framework(job: Job, reference: str) -> Outcome:
+    steps.begin("train")
+    # Among several hosts, one that is silent need not be hung.
+    if job.settings.stall_timeout and len(job.cluster.hosts) == 1:
+        from sagemaker_runtime.train import watched
+
+        return watched.run(job, job.settings.stall_timeout)
+    from sagemaker_runtime.train import framework
+
+    framework.call(reference, job.log_level)
+    return Outcome(0)
 
 
 def _offer_toolkit_api() -> None:

@@ -1,0 +1,46 @@
+"""Calls the framework function in a process of its own, so that a hang in it can be seen."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from sagemaker_runtime import helper, log
+from sagemaker_runtime.errors import shell_status
+from sagemaker_runtime.job import definition, variables
+from sagemaker_runtime.job.definition import Job
+from sagemaker_runtime.job.layout import Layout
+from sagemaker_runtime.job.plan import LaunchPlan
+from sagemaker_runtime.outcome import exceptions, results
+from sagemaker_runtime.outcome.results import Outcome
+from sagemaker_runtime.supervise import child, init, stops
+from sagemaker_runtime.train import framework, steps
+
+_MARGIN = 2.0  # A script that the framework starts has a supervisor of its own, which goes first.
+
+
+def run(job: Job, stall_timeout: float) -> Outcome:
+    env = {"PYTHONPATH": variables.python_path(), "PYTHONFAULTHANDLER": "1"}
+    plan = LaunchPlan(helper.command("train.watched"), env, Path(os.getcwd()))
+    finished = child.run(plan, job.settings.stop_grace + _MARGIN, stall_timeout + _MARGIN)
+    if finished.returncode and results.has_failure(job.layout):
+        reason = job.layout.failure.read_text(errors="replace")
+        return Outcome(shell_status(finished.returncode), reason)
+    steps.check(plan._replace(cwd=job.layout.code), finished)
+    return Outcome(0)
+
+
+def main() -> int:
+    layout = Layout.current()
+    init.assume_guarded()
+    try:
+        with stops.handled(), stops.interrupting():
+            job = definition.load(layout)
+            log.level = job.log_level
+            framework.call(job.framework_module or "", job.log_level)
+    except BaseException as error:
+        outcome = exceptions.outcome_of(error, layout.code)
+        if outcome.exit_code:
+            results.write_failure(layout, outcome.reason)
+        return outcome.exit_code
+    return 0

@@ -1,0 +1,40 @@
+"""The commands in the docs work, and the links lead somewhere."""
+
+import os
+import re
+import shutil
+
+import pytest
+
+from sagemaker_runtime.job.settings import Settings
+from support.processes import BIN
+from support.rigs import CHECKOUT
+
+PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+
+
+def commands(page):
+    return re.findall(r"(?ms)^```sh\n(.*?)^```", page.read_text())
+
+
+@pytest.mark.parametrize("page", [*filter(commands, PAGES)], ids=lambda page: page.name)
+def test_the_commands_of_a_page_succeed_in_order(page, spawn, tmp_path):
+    shutil.copytree(CHECKOUT / "examples", tmp_path / "examples")
+    env = {"PATH": f"{BIN}:{os.environ['PATH']}"}
+    run = spawn(["bash", "-ec", "\n".join(commands(page))], env=env, cwd=tmp_path)
+    assert run.wait(timeout=240) == 0, run.log
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_a_file_and_a_heading(page):
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+
+
+def test_every_setting_is_documented():
+    table = (CHECKOUT / "docs/settings.md").read_text()
+    assert [name for name in Settings._fields if f"| `{name}` |" not in table] == []
