@@ -7,7 +7,7 @@ import json
 from pathlib import Path
 from typing import Any, Sequence
 
-from sagemaker_runtime.host import channels, packing
+from sagemaker_runtime.host import channels, packing, ranking
 from sagemaker_runtime.host.channels import Mount
 from sagemaker_runtime.host.processes import Ending, HostExit
 from sagemaker_runtime.host.runfolder import Result, RunFolder
@@ -67,14 +67,13 @@ def describe(spec: JobSpec) -> list[str]:
 
 def collect(spec: JobSpec, folder: RunFolder, ending: Ending, started: float) -> Result:
     """Pack what the hosts left, write the result, and remove the job folders."""
-    hosts = sorted(ending.exits, key=lambda each: (len(each.host), each.host))  # 2 before 10.
+    hosts = sorted(ending.exits, key=lambda each: ranking.of_host(each.host))
     packing.pack_merged({each.host: each.layout.model for each in hosts}, folder.model)
     packing.pack_merged({each.host: each.layout.output_data for each in hosts}, folder.output)
     if any(each.layout.tensors.is_dir() for each in hosts):
         packing.pack_merged({each.host: each.layout.tensors for each in hosts}, folder.tensors)
     failures = [(each.exit_code, _reason(each, folder)) for each in ending.exits if each.exit_code]
-    # A host that only lost its peer knows less than that peer.
-    failures.sort(key=lambda failure: failure[1].startswith("ClusterError"))
+    failures.sort(key=lambda failure: ranking.of_failure(failure[1]))
     if ending.fault:
         failures.insert(0, (1, ending.fault))
     exit_code, reason = failures[0] if failures else (0, None)

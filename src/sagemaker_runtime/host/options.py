@@ -17,6 +17,7 @@ from sagemaker_runtime import aws, log, masking
 from sagemaker_runtime.errors import ClientError, did_you_mean
 from sagemaker_runtime.host import backends, channelspec, jobfile, limits, yamlfile
 from sagemaker_runtime.host.jobfile import Given
+from sagemaker_runtime.host.screen import shown
 from sagemaker_runtime.host.spec import DISTRIBUTION_KEYS, ENGINES, Cloud, JobSpec
 from sagemaker_runtime.job.hyperparameters import Verbatim
 
@@ -207,12 +208,6 @@ def continuing_command(out: Path) -> str:
     if not any(word.partition("=")[0] == "--out" for word in words):
         words += ["--out", shown(out)]
     return masking.mask_command(["sagemaker-runtime", *words])
-
-
-def shown(path: os.PathLike[str]) -> str:
-    """Relative where that is shorter."""
-    relative = os.path.relpath(path)
-    return os.fspath(path) if relative.startswith("..") else relative
 
 
 def count(text: str) -> int:

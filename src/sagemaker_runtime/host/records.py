@@ -14,6 +14,7 @@ from typing import Any, Iterable, Iterator, Mapping
 
 from sagemaker_runtime import log
 from sagemaker_runtime.errors import ClientError
+from sagemaker_runtime.host import ranking
 from sagemaker_runtime.observe import record
 from sagemaker_runtime.observe.metrics import LogFollower
 from sagemaker_runtime.observe.record import Record, Row
@@ -58,8 +59,7 @@ def unpacked(archive: Path) -> Iterator[list[Path]]:
 
 
 def _in_order(hosts: Iterable[Path]) -> list[Path]:
-    """algo-2 comes before algo-10."""
-    return sorted(hosts, key=lambda host: (len(host.name), host.name))
+    return sorted(hosts, key=lambda host: ranking.of_host(host.name))
 
 
 def _unpack(archive: Path, into: Path) -> None:

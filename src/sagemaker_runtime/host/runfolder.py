@@ -68,15 +68,9 @@ class RunFolder:
     @contextlib.contextmanager
     def locked(self) -> Iterator[int]:
         self._refuse_unless_ours()
-        self.checkpoints.parent.mkdir(parents=True, exist_ok=True)
-        with open(self.path / MARKER, "a") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise ClientError(
-                    f"a job is running in {self.path}. Choose another --out."
-                ) from None
-            yield lock.fileno()
+        refusal = f"a job is running in {self.path}. Choose another --out."
+        with holding(self.path / MARKER, refusal) as lock:
+            yield lock
 
     def clear(self) -> None:
         for file in (self.result, self.model, self.output, self.tensors, self.metrics, self.report):
@@ -163,11 +157,29 @@ class RunFolder:
         run.write(self.report, facts, loaded)
 
     def read_result(self) -> Result:
-        content = config.read_object(self.result)
         names = [field.name for field in dataclasses.fields(Result)]
-        if content.get("format") != FORMAT or any(name not in content for name in names):
-            raise ClientError(f"{self.result} is not a run's result in format {FORMAT}.")
+        content = read_json(self.result, "a run's result", FORMAT, names)
         return Result(**{name: content[name] for name in names})
+
+
+@contextlib.contextmanager
+def holding(marker: Path, refusal: str) -> Iterator[int]:
+    """Mark a folder as ours and lock it, unless another command has. Yields the lock."""
+    marker.parent.mkdir(parents=True, exist_ok=True)
+    with open(marker, "a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ClientError(refusal) from None
+        yield lock.fileno()
+
+
+def read_json(path: Path, kind: str, version: int, keys: Iterable[str]) -> dict[str, Any]:
+    """One of our stored files, which must have this `format` and at least these keys."""
+    content = config.read_object(path)
+    if content.get("format") != version or any(key not in content for key in keys):
+        raise ClientError(f"{path} is not {kind} in format {version}.")
+    return content
 
 
 def write_json(path: Path, content: object) -> None:

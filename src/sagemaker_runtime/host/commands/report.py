@@ -9,6 +9,7 @@ from sagemaker_runtime.errors import ClientError, did_you_mean
 from sagemaker_runtime.host import records
 from sagemaker_runtime.host.report import run
 from sagemaker_runtime.host.runfolder import MARKER, RunFolder
+from sagemaker_runtime.host.screen import say
 from sagemaker_runtime.host.sweep import report as sweep_report
 from sagemaker_runtime.host.sweep.folder import SweepFolder
 from sagemaker_runtime.observe import record
@@ -24,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(given: argparse.Namespace) -> int:
-    print(f"Report: {_write(given.folder)}")
+    say(f"Report: {_write(given.folder)}")
     return 0
 
 

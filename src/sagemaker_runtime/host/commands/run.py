@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import argparse
-import os
 
-from sagemaker_runtime import console
 from sagemaker_runtime.host import backends, options
-from sagemaker_runtime.host.options import shown
 from sagemaker_runtime.host.runfolder import Result, RunFolder
+from sagemaker_runtime.host.screen import say, shown
 from sagemaker_runtime.supervise import stops
 
 _TICK = 0.1
@@ -22,14 +20,14 @@ def main(given: argparse.Namespace) -> int:
     request = options.request(given)
     spec, backend = request.spec, backends.create(request.backend, show_output=True)
     if request.dry_run:
-        _print(backend.plan(spec))
+        say(backend.plan(spec))
         return 0
     with stops.handled():
         with stops.interrupting():
             backend.start([spec])
         ended = backend.poll(0)
         if request.no_wait and not ended:
-            _print(
+            say(
                 f"Submitted. To wait for it and collect it:\n{options.continuing_command(spec.out)}"
             )
             return 0
@@ -54,8 +52,4 @@ def _print_result(result: Result, folder: RunFolder) -> None:
     if folder.report.exists():
         lines.append(f"Report: {shown(folder.report)}")
     lines.append(f"Logs:   {shown(folder.logs)}")
-    _print("\n".join(lines))
-
-
-def _print(text: str) -> None:
-    console.STREAMS[console.STDOUT].write_line(os.fsencode(text))
+    say("\n".join(lines))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Iterator, Mapping, NamedTuple, Sequence
 
 from sagemaker_runtime import masking, textfiles
+from sagemaker_runtime.host import ranking
 from sagemaker_runtime.host.report import chart, page, resources
 from sagemaker_runtime.host.report.page import Html, tag
 from sagemaker_runtime.job import hyperparameters
@@ -40,8 +41,7 @@ def facts_of(records: Sequence[Record]) -> Facts:
     start = records[0].start
     ends = sorted((each.end for each in records if each.end), key=lambda end: end["time"])
     failures = [end for end in ends if end.get("exit_code")]
-    # A host that only lost its peer knows less than that peer.
-    failures.sort(key=lambda end: str(end.get("failure_reason")).startswith("ClusterError"))
+    failures.sort(key=lambda end: ranking.of_failure(str(end.get("failure_reason"))))
     stops = [end for end in ends if end.get("status") == "Stopped"]
     cut_short = [each.host for each in records if not each.end]
     end = [*failures, *stops, *ends, {}][0]

@@ -9,11 +9,12 @@ import os
 from pathlib import Path
 from typing import Any
 
-from sagemaker_runtime import console, log, textfiles
+from sagemaker_runtime import log, textfiles
 from sagemaker_runtime.errors import ClientError
 from sagemaker_runtime.host import backends, options, packing, runfolder
 from sagemaker_runtime.host.backends import Backend
 from sagemaker_runtime.host.options import Request
+from sagemaker_runtime.host.screen import say, shown
 from sagemaker_runtime.host.sweep import folder as folders
 from sagemaker_runtime.host.sweep import report
 from sagemaker_runtime.host.sweep import summary as summaries
@@ -57,7 +58,7 @@ def run(plan: Plan, request: Request, backend: Backend, parallel: int | None) ->
         slots = plan.size
     jobs = TrialJobs(plan, job, folder, job.name, request.backend in backends.SEE_OUR_FILES)
     if request.dry_run:
-        _print(_dry_run(jobs, backend, min(slots, plan.size) if plan.needs_results else plan.size))
+        say(_dry_run(jobs, backend, min(slots, plan.size) if plan.needs_results else plan.size))
         return 0
     with stops.handled(), folder.claimed(), contextlib.ExitStack() as stack:
         with stops.interrupting():
@@ -67,7 +68,7 @@ def run(plan: Plan, request: Request, backend: Backend, parallel: int | None) ->
             name, trials = _begin_or_resume(plan, request, folder, job.source)
         jobs = dataclasses.replace(jobs, job=job, sweep_name=name)
         continuation = options.continuing_command(folder.path)
-        log.info(f"{plan.size:,} trials in {options.shown(folder.path)}")
+        log.info(f"{plan.size:,} trials in {shown(folder.path)}")
         if request.out is None:
             log.info(f"If this is interrupted, go on with: {continuation}")
         scheduler = Scheduler(jobs, trials, backend, slots, in_batches=has_queue)
@@ -91,7 +92,7 @@ def _dry_run(jobs: TrialJobs, backend: Backend, count: int) -> str:
     trials: list[Trial] = []
     while len(trials) < count:
         trials.append(jobs.folder.trial(plan, len(trials) + 1, plan.propose(trials)))
-    lines = [f"{plan.size:,} trials in {options.shown(jobs.folder.path)}"]
+    lines = [f"{plan.size:,} trials in {shown(jobs.folder.path)}"]
     lines += [f"{trial.folder.name}  {spell_all(trial.values)}" for trial in trials]
     if count < plan.size:
         lines.append(f"The other {plan.size - count:,} are chosen as results come in.")
@@ -156,9 +157,9 @@ def _conclude(
         is_going_on = not signum and any(trial.result is None for trial in trials)
         status = "InProgress" if is_going_on else "Stopped"
     summary = _write_results(name, plan, trials, folder, status)
-    _print(summaries.as_text(summary, folder.path))
+    say(summaries.as_text(summary, folder.path))
     if not is_whole:
-        _print(f"To go on, and to collect the results:\n{continuation}")
+        say(f"To go on, and to collect the results:\n{continuation}")
         return 128 + signum if signum else int(went_wrong)
     return int(went_wrong or bool(plan.objective and not summary["best"]))
 
@@ -171,7 +172,3 @@ def _write_results(
     textfiles.write_atomically(folder.table, summaries.as_csv(summary))
     report.write(folder)
     return summary
-
-
-def _print(text: str) -> None:
-    console.STREAMS[console.STDOUT].write_line(text.encode(errors="backslashreplace"))

@@ -7,7 +7,6 @@ ended is known only to its own run folder, so no crash can make two records disa
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import hashlib
 import json
 import os
@@ -18,10 +17,10 @@ from typing import Any, Iterator, Mapping
 from sagemaker_runtime import log, masking
 from sagemaker_runtime.errors import ClientError
 from sagemaker_runtime.host import runfolder
-from sagemaker_runtime.host.options import shown
 from sagemaker_runtime.host.runfolder import RunFolder
+from sagemaker_runtime.host.screen import shown
 from sagemaker_runtime.host.sweep.trials import Plan, Point, Trial
-from sagemaker_runtime.job import config, hyperparameters
+from sagemaker_runtime.job import hyperparameters
 from sagemaker_runtime.observe import record
 
 FORMAT = 1
@@ -48,14 +47,8 @@ class SweepFolder:
             raise ClientError(
                 f"{self.path} exists and is not a sweep folder. Choose another --out."
             )
-        self.path.mkdir(parents=True, exist_ok=True)
-        with open(marker, "a") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise ClientError(
-                    f"a sweep is running in {self.path}. Wait for it, or choose another --out."
-                ) from None
+        refusal = f"a sweep is running in {self.path}. Wait for it, or choose another --out."
+        with runfolder.holding(marker, refusal):
             self.work.mkdir(mode=0o700, exist_ok=True)
             try:
                 yield
@@ -67,9 +60,8 @@ class SweepFolder:
         """None until a trial has got somewhere, since up to then any mistake may be mended."""
         if not self._identity.exists():
             return None
-        content = config.read_object(self._identity)
-        if content.get("format") != FORMAT or not {"name", "definition", "code"} <= set(content):
-            raise ClientError(f"{self._identity} is not a sweep in format {FORMAT}.")
+        keys = ("name", "definition", "code")
+        content = runfolder.read_json(self._identity, "a sweep", FORMAT, keys)
         return content if self.has_run_a_trial() else None
 
     def has_run_a_trial(self) -> bool:

@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any, Dict, Iterable, Sequence
 
 from sagemaker_runtime import masking
-from sagemaker_runtime.errors import ClientError
-from sagemaker_runtime.host.options import shown
-from sagemaker_runtime.host.runfolder import RunFolder
+from sagemaker_runtime.host.runfolder import RunFolder, read_json
+from sagemaker_runtime.host.screen import shown
 from sagemaker_runtime.host.sweep.folder import FORMAT
 from sagemaker_runtime.host.sweep.trials import Objective, Plan, Trial, spell, spell_all
-from sagemaker_runtime.job import config, hyperparameters
+from sagemaker_runtime.job import hyperparameters
 from sagemaker_runtime.observe import units
 
 Summary = Dict[str, Any]
@@ -62,10 +61,7 @@ def _entry(trial: Trial, of_the_sweep: str) -> Entry:
 
 
 def read(path: Path) -> Summary:
-    summary = config.read_object(path)
-    if summary.get("format") != FORMAT or any(key not in summary for key in _KEYS):
-        raise ClientError(f"{path} is not a sweep's result in format {FORMAT}.")
-    return summary
+    return read_json(path, "a sweep's result", FORMAT, _KEYS)
 
 
 def ranked(summary: Summary) -> list[Entry]:

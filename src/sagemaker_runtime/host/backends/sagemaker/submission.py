@@ -11,7 +11,6 @@ from sagemaker_runtime.errors import ClientError
 from sagemaker_runtime.host import runfolder
 from sagemaker_runtime.host.backends.sagemaker import request
 from sagemaker_runtime.host.spec import JobSpec
-from sagemaker_runtime.job import config
 
 FILE = "sagemaker.json"
 _FORMAT = 1
@@ -40,9 +39,7 @@ class Record(NamedTuple):
 def read(folder: Path) -> Record | None:
     if not (folder / FILE).exists():
         return None
-    content = config.read_object(folder / FILE)
-    if content.get("format") != _FORMAT or any(name not in content for name in Record._fields):
-        raise ClientError(f"{folder / FILE} is not a job's record in format {_FORMAT}.")
+    content = runfolder.read_json(folder / FILE, "a job's record", _FORMAT, Record._fields)
     return Record(*(content[name] for name in Record._fields))
 
 

@@ -14,9 +14,9 @@ from s3transfer.manager import TransferManager
 from sagemaker_runtime import aws, log
 from sagemaker_runtime.errors import ClientError
 from sagemaker_runtime.host import packing
+from sagemaker_runtime.host.packing import SOURCE_NAME
 from sagemaker_runtime.host.spec import Channel, JobSpec
-
-_TARBALL = "sourcedir.tar.gz"
+from sagemaker_runtime.observe import units
 
 
 def under_output(spec: JobSpec, *parts: str) -> str:
@@ -40,8 +40,8 @@ class Uploads:
     def send(self, spec: JobSpec, s3: Any) -> None:
         if (uri := self._source_uri(spec)) != spec.source and uri not in self._sent:
             with tempfile.TemporaryDirectory() as scratch:
-                tarball = Path(packing.snapshot(spec, Path(scratch, _TARBALL)))
-                _upload(s3, "the source", uri[: -len(_TARBALL)], {_TARBALL: tarball})
+                tarball = Path(packing.snapshot(spec, Path(scratch, SOURCE_NAME)))
+                _upload(s3, "the source", uri[: -len(SOURCE_NAME)], {SOURCE_NAME: tarball})
             self._sent.add(uri)
         for channel in spec.channels:
             uri = self._channel_uri(spec, channel)
@@ -53,7 +53,7 @@ class Uploads:
         if spec.source.startswith("s3://"):
             return spec.source
         key = (under_output(spec), spec.source, spec.entry_point)
-        return self._uris.setdefault(key, under_output(spec, spec.name, "source", _TARBALL))
+        return self._uris.setdefault(key, under_output(spec, spec.name, "source", SOURCE_NAME))
 
     def _channel_uri(self, spec: JobSpec, channel: Channel) -> str:
         if channel.file_system or channel.is_on_s3:
@@ -101,7 +101,7 @@ def _upload(s3: Any, what: str, uri: str, files: dict[str, Path], resume: bool =
                     missing.pop(present["Key"], None)
         if missing:
             size = sum(path.stat().st_size for path in missing.values())
-            log.info(f"Uploading {what} ({size / 1e6:.1f} MB) to {uri}")
+            log.info(f"Uploading {what} ({units.size(size)}) to {uri}")
         with TransferManager(s3) as manager:
             for upload in [manager.upload(str(path), bucket, key) for key, path in missing.items()]:
                 upload.result()

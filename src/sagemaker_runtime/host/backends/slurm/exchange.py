@@ -10,12 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sagemaker_runtime import textfiles
-from sagemaker_runtime.errors import ClientError
 from sagemaker_runtime.host import jobfolder, packing, runfolder
 from sagemaker_runtime.host.processes import Ending, HostExit
 from sagemaker_runtime.host.runfolder import Result, RunFolder
 from sagemaker_runtime.host.spec import JobSpec
-from sagemaker_runtime.job import config
 from sagemaker_runtime.job.layout import Layout
 from sagemaker_runtime.observe import record
 
@@ -47,9 +45,7 @@ class NodeExit(NamedTuple):
 def read_ticket(folder: Path) -> Ticket | None:
     if not (folder / _TICKET).exists():
         return None
-    content = config.read_object(folder / _TICKET)
-    if content.get("format") != FORMAT or any(name not in content for name in Ticket._fields):
-        raise ClientError(f"{folder / _TICKET} is not a Slurm job's record in format {FORMAT}.")
+    content = runfolder.read_json(folder / _TICKET, "a Slurm job's record", FORMAT, Ticket._fields)
     return Ticket(*(str(content[name]) for name in Ticket._fields))
 
 
