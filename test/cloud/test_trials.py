@@ -74,3 +74,9 @@ def test_a_search_reads_its_objective_from_cloudwatch(sagemaker, cli, cloud_flag
         sagemaker.set_status("Completed")
     assert run.wait() == 0, run.log
     assert json.loads((tmp_path / "out/result.json").read_text())["best"]["metrics"] == {"score": 2}
+
+
+def test_a_dry_run_shows_the_channel_of_a_config_that_it_does_not_write(sagemaker, sweep, tmp_path):
+    run = sweep("--dry-run")
+    assert run.code == 0 and '"ChannelName": "sweep-config"' in run.out, run.log
+    assert not (tmp_path / "out").exists() and not sagemaker.bucket.contents()

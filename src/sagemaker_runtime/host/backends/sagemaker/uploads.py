@@ -72,7 +72,7 @@ class Uploads:
 
 def _files_of(channel: Channel, spec: JobSpec) -> dict[str, Path]:
     root = Path(channel.source)
-    if root.is_file():
+    if not root.is_dir():
         return {root.name: root}
     left_out = {path.resolve() for path in (root, *spec.private_files)}
     paths = filter(Path.is_file, packing.contents(root, left_out))
@@ -84,7 +84,7 @@ def _files_of(channel: Channel, spec: JobSpec) -> dict[str, Path]:
 def _fingerprint(files: dict[str, Path]) -> str:
     """Changes with any edit, so that no job's data is ever overwritten, and reads no file."""
     digest = hashlib.sha256()
-    for path in files.values():
+    for path in filter(Path.exists, files.values()):  # A sweep's dry run writes no config.
         status = path.stat()
         marks = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
         digest.update(os.fsencode(f"{path}{marks}"))
