@@ -80,3 +80,13 @@ def test_a_dry_run_shows_the_channel_of_a_config_that_it_does_not_write(sagemake
     run = sweep("--dry-run")
     assert run.code == 0 and '"ChannelName": "sweep-config"' in run.out, run.log
     assert not (tmp_path / "out").exists() and not sagemaker.bucket.contents()
+
+
+def test_a_masked_line_collects_but_does_not_submit(sagemaker, sweep, tmp_path):
+    sagemaker.first_status = "InProgress"
+    assert sweep("--no-wait", "-e", "HF_TOKEN=****").code == 1 and not sagemaker.requests
+    assert "HF_TOKEN=****" in sweep("--no-wait", "-e", "HF_TOKEN=open-sesame").out
+    for name in sagemaker.jobs:
+        sagemaker.set_status("Completed", name)
+    assert sweep("-e", "HF_TOKEN=****").code == 0
+    assert statuses(tmp_path) == ["Completed"] * 3

@@ -221,3 +221,11 @@ def test_a_trial_that_the_backend_loses_does_not_hold_up_the_rest(cli, tmp_path)
     run = cli(*SWEEP)
     assert run.code == 1 and "Did you mean 'flags'?" in run.log
     assert statuses(tmp_path / "out") == ["Stopped", "Completed"]
+
+
+@pytest.mark.parametrize("pasted", [("-e", "WHERE=****"), ("-p", "api_key=****")])
+def test_no_trial_starts_with_the_mask_of_a_secret(cli, tmp_path, pasted):
+    write_files(tmp_path, {"grid.yaml": "grid: {x: [1]}", "code/train.py": ""})
+    run = cli(*SWEEP, "-p", "separator=****", *pasted)
+    assert run.code == 1 and pasted[1].replace("=", " is ") in run.log
+    assert cli(*SWEEP, "-p", "separator=****").code == 0

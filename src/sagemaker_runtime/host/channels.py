@@ -23,6 +23,13 @@ class Mount(NamedTuple):
     is_writable: bool
 
 
+def check(channels: Sequence[Channel]) -> None:
+    """Find a wrong prefix or a missing right before anything is changed."""
+    for channel in channels:
+        if channel.is_on_s3:
+            s3prefix.check(channel)
+
+
 @contextlib.contextmanager
 def delivered(
     channels: Sequence[Channel],

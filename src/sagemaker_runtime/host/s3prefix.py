@@ -22,7 +22,7 @@ _BAR_WIDTH = 24
 
 
 def check(channel: Channel) -> None:
-    """One request, to find a wrong name or a missing right before anything is changed."""
+    """Costs one request."""
     bucket, prefix = aws.split_s3_uri(channel.source)
     with _explained(channel):
         found = aws.client("s3").list_objects_v2(Bucket=bucket, Prefix=prefix, MaxKeys=1)

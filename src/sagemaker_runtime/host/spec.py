@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Mapping
 
 from sagemaker_runtime import masking
+from sagemaker_runtime.errors import ClientError
 from sagemaker_runtime.job import cluster, definition, hyperparameters, settings
 from sagemaker_runtime.job.settings import Settings
 
@@ -96,6 +97,13 @@ class JobSpec:
         if self.profile:
             sent["sagemaker_runtime_profile"] = True
         return {key: hyperparameters.encode(value) for key, value in sent.items()}
+
+    def refuse_masks(self) -> None:
+        """A line that we printed, pasted as it is, may collect a job but must not start one."""
+        secrets = {k: v for k, v in self.hyperparameters.items() if masking.is_secret(k, str(v))}
+        for name, value in (*self.environment.items(), *secrets.items()):
+            if value == masking.MASK:
+                raise ClientError(f"{name} is {value}, the mask of its value. Give the real one.")
 
     def digest(self) -> str:
         """Tells one job from another. Nothing secret goes into it."""

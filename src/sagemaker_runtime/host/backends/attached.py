@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from typing import Any, Sequence
 
-from sagemaker_runtime.host import channels, jobfolder, processes, runfolder, s3prefix
+from sagemaker_runtime.host import channels, jobfolder, processes, runfolder
 from sagemaker_runtime.host.channels import Mount
 from sagemaker_runtime.host.processes import HostCommand
 from sagemaker_runtime.host.runfolder import Result, RunFolder
@@ -36,9 +36,8 @@ class AttachedBackend(abc.ABC):
 
     def check(self, spec: JobSpec) -> None:
         """Refuse what cannot work, while an earlier run in the folder is still whole."""
-        for channel in spec.channels:
-            if channel.is_on_s3:
-                s3prefix.check(channel)
+        spec.refuse_masks()
+        channels.check(spec.channels)
 
     def layouts(self, spec: JobSpec) -> dict[str, Layout]:
         return {host: Layout(RunFolder(spec.out).work / host) for host in self.hosts(spec)}

@@ -81,6 +81,7 @@ class SageMakerBackend:
                 else:
                     self._unfollowed.append(see_through)
                 return
+            spec.refuse_masks()
             self._uploads.send(spec, self._client("s3", _region(spec)))
             with stops.subscribed():  # A stop waits until there is a job to stop.
                 record = self._submit(spec, record)

@@ -15,7 +15,7 @@ from submitit.core.utils import FailedJobError, FailedSubmissionError, JobPaths
 
 from sagemaker_runtime import log
 from sagemaker_runtime.errors import ClientError
-from sagemaker_runtime.host import packing, runfolder, s3prefix
+from sagemaker_runtime.host import channels, packing, runfolder
 from sagemaker_runtime.host.backends.slurm import control, exchange, node, parcel, request
 from sagemaker_runtime.host.backends.slurm.exchange import Exchange, Ticket
 from sagemaker_runtime.host.runfolder import RunFolder
@@ -32,9 +32,8 @@ def submit(specs: Sequence[JobSpec]) -> Iterator[tuple[JobSpec, Ticket]]:
     if "%" in str(folder):
         raise ClientError(f"Slurm reads the % in {folder} as a pattern. Choose another --out.")
     limit = control.array_limit()
-    for channel in specs[0].channels:
-        if channel.is_on_s3:
-            s3prefix.check(channel)
+    specs[0].refuse_masks()
+    channels.check(specs[0].channels)
     parameters = request.parameters(specs[0], control.has_gpus)
     is_throttled = parameters.setdefault("array_parallelism", len(specs)) < len(specs)
     if len(specs) > limit:
