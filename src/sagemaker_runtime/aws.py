@@ -3,23 +3,37 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 from sagemaker_runtime.errors import ClientError
 
-_REMEDIES = {
-    (
-        "AccessDenied",
-        "403",
-    ): "Access was denied (403): let the job's role do this, and use any KMS key.",
-    ("NoSuchKey", "NoSuchBucket", "404"): "It was not found (404): check the bucket and the key.",
-    ("NoCredentialsError", "ExpiredToken", "InvalidAccessKeyId", "SignatureDoesNotMatch"): (
-        "Give the job a role, or valid AWS credentials."
+
+class _Remedy(NamedTuple):
+    codes: str
+    in_a_job: str
+    on_the_host: str | None = None
+    """Where it differs: there the credentials are the user's own, and no role's."""
+
+
+_REMEDIES = (
+    _Remedy(
+        "AccessDenied 403",
+        "Access was denied (403): let the job's role do this, and use any KMS key.",
+        "Access was denied (403): check AWS_PROFILE, and what its IAM policy allows.",
     ),
-    ("EndpointConnectionError", "ConnectTimeoutError", "ReadTimeoutError"): (
-        "Check the network: inside a VPC the service needs an endpoint or a NAT gateway."
+    _Remedy("NoSuchKey NoSuchBucket 404", "It was not found (404): check the bucket and the key."),
+    _Remedy(
+        "NoCredentialsError ExpiredToken InvalidAccessKeyId SignatureDoesNotMatch "
+        "UnrecognizedClient InvalidSignature TokenRetrievalError UnauthorizedSSOTokenError",
+        "Give the job a role, or valid AWS credentials.",
+        "Sign in to AWS, as with `aws configure` or `aws sso login`, or set AWS_PROFILE.",
     ),
-}
+    _Remedy(
+        "EndpointConnectionError ConnectTimeoutError ReadTimeoutError",
+        "Check the network: inside a VPC the service needs an endpoint or a NAT gateway.",
+        "Check the network, the region and any proxy.",
+    ),
+)
 
 
 def client(
@@ -53,11 +67,12 @@ def error_code(error: Exception) -> str:
     return str(code or type(error).__name__)
 
 
-def explain(action: str, error: Exception) -> ClientError:
+def explain(action: str, error: Exception, on_the_host: bool = False) -> ClientError:
     """`action` completes "cannot ...", and names the resource."""
-    code = error_code(error)
-    known = (text for codes, text in _REMEDIES.items() if code.replace("Exception", "") in codes)
+    code = error_code(error).replace("Exception", "")
     message = " ".join(str(getattr(error, "last_exception", error)).split()).rstrip(".")
-    return ClientError(
-        f"cannot {action}: {message}. {next(known, 'Check the name, and try again.')}"
-    )
+    for known in _REMEDIES:
+        if code in known.codes.split():
+            remedy = (on_the_host and known.on_the_host) or known.in_a_job
+            return ClientError(f"cannot {action}: {message}. {remedy}")
+    return ClientError(f"cannot {action}: {message}.")

@@ -178,3 +178,10 @@ def test_the_helper_says_what_is_wrong(job, monkeypatch):
         PipeChannel("test")
     with pytest.raises(TimeoutError, match="train_0 did not appear"):
         PipeChannel("train", timeout=0.01).next_epoch()
+
+
+def test_a_denied_prefix_is_put_down_to_the_users_own_credentials(train, serve):
+    run = train(
+        "", "s3://bucket/data", env={"AWS_ENDPOINT_URL": serve(lambda r: r.send_error(403))}
+    )
+    assert run.code == 1 and "check AWS_PROFILE" in run.log and "role" not in run.log

@@ -107,7 +107,9 @@ def _explained(channel: Channel) -> Iterator[None]:
     except ClientError:
         raise
     except Exception as error:
-        raise aws.explain(f"read channel {channel.name} from {channel.source}", error) from None
+        raise aws.explain(
+            f"read channel {channel.name} from {channel.source}", error, on_the_host=True
+        ) from None
 
 
 class _Progress:

@@ -185,7 +185,7 @@ def _new_client(service: str, region: str | None) -> Any:
     try:
         client = aws.client(service, region)
     except (BotoCoreError, ValueError) as error:
-        raise aws.explain(f"reach {service}", error) from None
+        raise aws.explain(f"reach {service}", error, on_the_host=True) from None
     if not region:
         raise ClientError("SageMaker needs a region. Set AWS_REGION, or region in the job file.")
     return client

@@ -44,7 +44,7 @@ class Follower:
             self._sagemaker.stop_training_job(TrainingJobName=name)
         except Exception as error:
             if aws.error_code(error) != "ValidationException":  # It is no longer in progress.
-                problem = aws.explain(f"stop {name}", error)
+                problem = aws.explain(f"stop {name}", error, on_the_host=True)
                 command = f"aws sagemaker stop-training-job --training-job-name {name}"
                 raise ClientError(f"{problem}\nIt may still be running. Try: {command}") from None
         else:
@@ -69,7 +69,7 @@ class Follower:
             self._job = self._sagemaker.describe_training_job(TrainingJobName=self._spec.name)
         except Exception as error:
             if not _will_pass(error):
-                raise aws.explain(f"follow {self._spec.name}", error) from None
+                raise aws.explain(f"follow {self._spec.name}", error, on_the_host=True) from None
             self._warn_once(f"SageMaker does not answer ({aws.error_code(error)}). Trying again.")
             return False
         latest = (self._job.get("SecondaryStatusTransitions") or [{}])[-1]
@@ -126,7 +126,7 @@ class Follower:
                 transfer.download_file(*aws.split_s3_uri(uri), str(path), None, give_up_on_a_stop)
         except Exception as error:
             if aws.error_code(error) not in ("404", "NoSuchKey"):  # The job saved nothing.
-                raise aws.explain(f"download {uri}", error) from None
+                raise aws.explain(f"download {uri}", error, on_the_host=True) from None
 
 
 def _will_pass(error: Exception) -> bool:

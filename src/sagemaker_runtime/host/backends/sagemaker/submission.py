@@ -50,7 +50,7 @@ def find(client: Any, name: str) -> dict[str, Any] | None:
     except Exception as error:
         if aws.error_code(error) in ("ValidationException", "ResourceNotFound"):
             return None
-        raise aws.explain(f"look up the training job {name}", error) from None
+        raise aws.explain(f"look up the training job {name}", error, on_the_host=True) from None
 
 
 def free_name(client: Any, name: str) -> str:
@@ -71,7 +71,9 @@ def create(client: Any, spec: JobSpec) -> None:
                 log.info(f"Submitted {spec.name}.")
                 return
             if code != "ResourceLimitExceeded":
-                raise aws.explain(f"create the training job {spec.name}", error) from None
+                raise aws.explain(
+                    f"create the training job {spec.name}", error, on_the_host=True
+                ) from None
             reasons.append(f"{instance_type}: {str(error).partition(': ')[2]}")
             log.warning(f"{instance_type} is over the account's quota ({code}).")
         else:

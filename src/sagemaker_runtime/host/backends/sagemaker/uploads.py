@@ -106,4 +106,4 @@ def _upload(s3: Any, what: str, uri: str, files: dict[str, Path], resume: bool =
             for upload in [manager.upload(str(path), bucket, key) for key, path in missing.items()]:
                 upload.result()
     except Exception as error:
-        raise aws.explain(f"upload {what} to {uri}", error) from None
+        raise aws.explain(f"upload {what} to {uri}", error, on_the_host=True) from None
