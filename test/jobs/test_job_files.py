@@ -119,7 +119,8 @@ if os.listdir(config["LocalPath"]):
 open(config["LocalPath"] + "/step-1", "w")
 """
     write_files(tmp_path, {"train.py": script + SAVES_ON_SIGTERM})
-    assert cli("run", "train.py", "--out=out", "--max-run=5").code == 1
+    run = cli("run", "train.py", "--out=out", "--max-run=5")
+    assert run.code == 1 and "since max_run is 5 s" in run.out
     assert runs.result(tmp_path / "out")["status"] == "Stopped"
     assert runs.model(tmp_path / "out") == {"checkpoint": b"saved"}
     again = cli("run", "train.py", "--out=out")
@@ -184,3 +185,18 @@ def numbered(count, value="v"):
 def test_each_limit_is_exact(tmp_path, at_limit_plus):
     specs = [JobSpec("job", tmp_path, "train.py", "/code", **at_limit_plus(n)) for n in (0, 1)]
     assert [len(limits.problems(spec)) for spec in specs] == [0, 1]
+
+
+def test_a_scripts_own_option_is_pointed_to_p(cli):
+    run = cli("run", "train.py", "--epochs", "3", "--hf_token=open-sesame")
+    assert run.code == 2 and "--epochs 3" in run.log and "-p KEY=VALUE" in run.log
+    assert "sesame" not in run.log
+
+
+@pytest.mark.parametrize(
+    "launcher", [(), ("--distribution=mpi",), ("-psagemaker_mpi_enabled=true",)]
+)
+def test_processes_without_a_launcher_get_a_warning(cli, tmp_path, launcher):
+    write_files(tmp_path, {"train.py": ""})
+    run = cli("run", "train.py", "--processes-per-host=2", "--dry-run", *launcher)
+    assert ("add --distribution" in run.log) == (not launcher)

@@ -32,8 +32,11 @@ def main() -> NoReturn:
         if sys.argv[1:2] == [name]:  # Only the chosen command's imports are paid for.
             command = importlib.import_module(f"sagemaker_runtime.host.commands.{name}")
             command.add_arguments(subparser)
-    options = parser.parse_args()
+    options, unknown = parser.parse_known_args()
     masking.learn(os.environ)
+    if unknown:
+        hint = ". The script's own go in -p KEY=VALUE." if "param" in options else ""
+        parser.error(f"unrecognized arguments: {masking.mask_command(unknown)}{hint}")
     try:
         sys.exit(command.main(options))
     except (ClientError, OSError) as error:

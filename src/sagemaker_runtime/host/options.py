@@ -21,6 +21,8 @@ from sagemaker_runtime.host.screen import shown
 from sagemaker_runtime.host.spec import DISTRIBUTION_KEYS, ENGINES, Cloud, JobSpec
 from sagemaker_runtime.job.hyperparameters import Verbatim
 
+_LAUNCHER_KEY = re.compile(r"sagemaker_\w+_enabled")
+
 
 class Request(NamedTuple):
     """The flags, the job file and the defaults, put together."""
@@ -96,6 +98,9 @@ def request(options: argparse.Namespace, of_sweep: Given | None = None) -> Reque
         channelspec.check_present(channel, backend, spec.out)
     if backend in ("local", "slurm") and options.image:
         log.warning(f"the {backend} backend uses no image. For that, add --backend container.")
+    has_launcher = spec.distribution or any(map(_LAUNCHER_KEY.fullmatch, spec.hyperparameters))
+    if spec.processes_per_host and not has_launcher:
+        log.warning("each host runs one process. For more, add --distribution mpi or torchrun.")
     _warn_of_arguments(spec, spec.settings(os.environ).args)
     if backend != "sagemaker":
         for problem in limits.problems(spec):

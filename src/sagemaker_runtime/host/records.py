@@ -52,8 +52,10 @@ def unpacked(archive: Path) -> Iterator[list[Path]]:
             if archive.exists():
                 _unpack(archive, Path(scratch))
         except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile) as error:
+            problem = str(error).partition(":\n")[0]  # tarfile goes on to list each format.
             raise ClientError(
-                f"{archive} is not a whole tarball ({error}). Download it again."
+                f"{archive} is not a whole tarball ({problem}). "
+                "Download it again, or name a run folder."
             ) from None
         yield _in_order(Path(scratch).iterdir())
 

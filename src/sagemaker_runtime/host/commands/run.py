@@ -7,6 +7,7 @@ import argparse
 from sagemaker_runtime.host import backends, options
 from sagemaker_runtime.host.runfolder import Result, RunFolder
 from sagemaker_runtime.host.screen import say, shown
+from sagemaker_runtime.host.spec import JobSpec
 from sagemaker_runtime.supervise import stops
 
 _TICK = 0.1
@@ -37,14 +38,17 @@ def main(given: argparse.Namespace) -> int:
             ended = backend.poll(_TICK)
         signum = stops.received()
     ((_, result),) = ended
-    _print_result(result, RunFolder(spec.out))
+    _print_result(result, spec)
     if result.status == "Completed":
         return 0
     return 128 + signum if signum else result.exit_code or 1
 
 
-def _print_result(result: Result, folder: RunFolder) -> None:
+def _print_result(result: Result, spec: JobSpec) -> None:
+    folder = RunFolder(spec.out)
     lines = [f"Status: {result.status}, in {result.seconds:.1f} s"]
+    if result.status == "Stopped" and spec.max_run and result.seconds >= spec.max_run:
+        lines[0] += f", since max_run is {spec.max_run:g} s"
     if result.failure_reason:
         lines.append(f"Cause:  {result.failure_reason.splitlines()[0]}")
     if folder.model.exists():
