@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from sagemaker_runtime.host import records
 from sagemaker_runtime.host.runfolder import RunFolder
 from sagemaker_runtime.host.spec import JobSpec
 from support.jobs import WAIT_FOR_EVER, write_files
@@ -174,3 +175,12 @@ def test_under_mpi_each_rank_has_its_own_values(cli, tmp_path):
         own = [row["value"] for row in values if row["rank"] == rank]
         assert own == [rank * 1000 + step for step in range(200)]
     assert "rank 3" in (tmp_path / "out/report.html").read_text()
+
+
+def test_only_whole_rows_are_merged_into_the_run_folder(tmp_path):
+    one, two, three = (json.dumps({"name": "m", "value": n, "time": n}) for n in (1, 2, 3))
+    files = {"a/metrics.jsonl": f"{one}\n7\n\n{three}\n{two[:-4]}", "b/metrics.jsonl": two}
+    write_files(tmp_path, files)
+    values = records.recorded_values([tmp_path / "a", tmp_path / "b"])
+    assert records.write_values(values, tmp_path / "merged") == {"m": 3}
+    assert (tmp_path / "merged").read_text() == f"{one}\n{two}\n{three}\n"

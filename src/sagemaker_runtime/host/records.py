@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gzip
 import heapq
+import json
 import shutil
 import tarfile
 import tempfile
@@ -77,20 +78,21 @@ def _unpack(archive: Path, into: Path) -> None:
                     shutil.copyfileobj(content, file)
 
 
-def recorded_values(hosts: Iterable[Path]) -> Iterator[Row]:
-    """All hosts' values, in the order of time."""
-    rows = (record.read_rows(host / record.METRICS) for host in hosts)
-    return heapq.merge(*rows, key=lambda row: row["time"])
+def recorded_values(hosts: Iterable[Path]) -> Iterator[tuple[Row, str]]:
+    """All hosts' values, each with its line, in the order of time."""
+    values = (record.read_with_lines(host / record.METRICS) for host in hosts)
+    return heapq.merge(*values, key=lambda value: value[0]["time"])
 
 
-def logged_values(logs: Path, definitions: Mapping[str, str]) -> Iterator[Row]:
+def logged_values(logs: Path, definitions: Mapping[str, str]) -> Iterator[tuple[Row, str]]:
     """For a job that left no record, as under another `train`. A log does not tell the time."""
     unmatched = dict(definitions)
     paths = _in_order(logs.glob("*.log")) if definitions else []
     for path in reversed(paths):  # The leader has the last word.
         for value in LogFollower(path, definitions).read(is_complete=True):
             unmatched.pop(value.name, None)
-            yield record.value_row(value, None, path.stem)
+            row = record.value_row(value, None, path.stem)
+            yield row, json.dumps(row)
     for name, regex in unmatched.items():
         log.warning(f"The metric \"{name}\" never matched: no line in {logs} fits '{regex}'.")
 
@@ -105,11 +107,11 @@ def with_logged_values(records: list[Record], metrics: Path) -> list[Record]:
     return list(by_host.values())
 
 
-def write_values(rows: Iterable[Row], path: Path) -> dict[str, Any]:
+def write_values(values: Iterable[tuple[Row, str]], path: Path) -> dict[str, Any]:
     """Write a `metrics.jsonl`, and return each metric's last value."""
     last = {}
-    with open(path, "wb") as file:
-        for row in rows:
+    with open(path, "w", encoding="utf-8") as file:
+        for row, line in values:
             last[row["name"]] = row["value"]
-            file.write(record.as_lines([row]))
+            file.write(line.rstrip() + "\n")
     return last

@@ -160,22 +160,33 @@ def read_rows(path: Path) -> Iterator[Row]:
 
 
 def read_batches(path: Path) -> Iterator[list[Row]]:
+    return (rows for rows, _ in _batches(path))
+
+
+def read_with_lines(path: Path) -> Iterator[tuple[Row, str]]:
+    """Each row with its line, which is quicker to copy than the row is to encode again."""
+    for rows, lines in _batches(path):
+        yield from zip(rows, lines)
+
+
+def _batches(path: Path) -> Iterator[tuple[list[Row], list[str]]]:
     """A missing file is empty. A line that a kill or a full disk cut short is left out."""
     with contextlib.suppress(FileNotFoundError):
         file = open(path, encoding="utf-8-sig", errors="replace")  # noqa: SIM115
         with file:
             while lines := file.readlines(_BATCH):
-                try:
-                    rows = json.loads(f"[{','.join(lines)}]")  # Thrice as fast as line by line.
-                except ValueError:
-                    rows = list(_whole_rows(lines))
-                yield [row for row in rows if isinstance(row, dict)]
+                rows = _parsed(f"[{','.join(lines)}]") or []  # Thrice as fast as line by line.
+                if len(rows) != len(lines) or set(map(type, rows)) != {dict}:
+                    lines = [line for line in lines if isinstance(_parsed(line), dict)]
+                    rows = list(map(json.loads, lines))
+                yield rows, lines
 
 
-def _whole_rows(lines: list[str]) -> Iterator[object]:
-    for line in lines:
-        with contextlib.suppress(ValueError):
-            yield json.loads(line)
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return None
 
 
 def as_lines(rows: Iterable[Row]) -> bytes:
