@@ -319,3 +319,17 @@ def test_a_failing_upload_is_only_a_warning(job, bucket):
     job.set(sagemaker_s3_output="s3://no-such-bucket")
     run = job.run("import os; open(os.environ['SM_OUTPUT_INTERMEDIATE_DIR'] + '/plot', 'w')")
     assert run.code == 0 and "Warning: cannot upload s3://no-such-bucket/" in run.log
+
+
+def test_threads_may_run_one_source_at_once(job, tmp_path):
+    source = tmp_path / "source.tar.gz"
+    source.write_bytes(tarball({"train.py": "print('ran')"}))
+    job.use_framework(f"""
+        from concurrent.futures import ThreadPoolExecutor
+        from sagemaker_training import entry_point
+        def main():
+            run = lambda _: entry_point.run({str(source)!r}, "train.py", [])
+            list(ThreadPoolExecutor(6).map(run, range(6)))
+    """)
+    run = job.run()
+    assert run.code == 0 and run.out.count("ran") == 6, run.log

@@ -371,6 +371,15 @@ def test_a_key_that_is_refused_is_not_retried(network, use):
     assert "cannot log in to algo-2" in leader.cause
 
 
+def test_an_sshd_that_already_runs_is_used_and_no_daemon_is_left(network, use):
+    hosts = use("mpi4", network(2).hosts)
+    around = 'mkdir /run/sshd; /usr/sbin/sshd; "$@" && cat /proc/[0-9]*/comm'
+    hosts[1].command = ["sh", "-c", f"{around}; exit 0", "sh", *hosts[1].command]
+    runs = start(hosts, "import subprocess as s; s.Popen(['sleep', '600'], start_new_session=True)")
+    assert finish(runs) == [0, 0] and hosts[1].results == ["success"], logs(runs)
+    assert "sshd" in runs[1].out and "sleep" not in runs[1].out
+
+
 def test_only_the_distributing_instance_group_runs_mpi(network, use):
     hosts = use("mpi4", network(3).hosts)
     members = {"loaders": ["algo-1"], "trainers": ["algo-2", "algo-3"]}

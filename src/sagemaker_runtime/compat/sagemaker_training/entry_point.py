@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 from typing import Any, Mapping, Sequence
 
@@ -12,6 +13,8 @@ from sagemaker_runtime.source import entry, needs
 from sagemaker_runtime.train import steps
 
 from . import _current, environment, process, runner
+
+_preparing = threading.Lock()  # Threads share one code folder and one pip.
 
 
 def run(
@@ -29,7 +32,8 @@ def run(
     """Returns the process, or None on an MPI worker. A failure raises, with its cause."""
     with _current.stoppable():
         job = _current.job()
-        steps.prepare(job, os.fspath(uri), user_entry_point)
+        with _preparing:
+            steps.prepare(job, os.fspath(uri), user_entry_point)
         if str(job.layout.code) not in sys.path:
             sys.path.insert(0, str(job.layout.code))
         environment.write_env_vars(env_vars)

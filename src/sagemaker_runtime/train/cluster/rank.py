@@ -28,7 +28,8 @@ HALT_GRACE = 1.0
 
 def main(_entry_point_for_ps: str) -> int:
     log.level = log.WARNING
-    init.assume_guarded()
+    if "SSH_CONNECTION" not in os.environ:  # Under the image's own sshd, `train` cannot see us.
+        init.assume_guarded()
     console.STREAMS.update({fd: lines.WholeLines(fd) for fd in console.STREAMS})
     for signum in (*stops.STOP_SIGNALS, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(signum, lambda *_: None)  # Unlike SIG_IGN, the rank does not inherit this.
