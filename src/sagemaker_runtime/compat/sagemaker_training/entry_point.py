@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from sagemaker_runtime.train import steps
 from . import _current, environment, process, runner
 
 _preparing = threading.Lock()  # Threads share one code folder and one pip.
+_sources_in_use: list[str] = []
 
 
 def run(
@@ -30,10 +32,15 @@ def run(
     mpi_enabled: bool = False,
 ) -> subprocess.Popen[bytes] | None:
     """Returns the process, or None on an MPI worker. A failure raises, with its cause."""
-    with _current.stoppable():
+    with _current.stoppable(), contextlib.ExitStack() as while_running:
         job = _current.job()
         with _preparing:
-            steps.prepare(job, os.fspath(uri), user_entry_point)
+            source = os.fspath(uri)  # Fetching it again would swap files under another thread.
+            steps.prepare(
+                job, str(job.layout.code) if source in _sources_in_use else source, user_entry_point
+            )
+            _sources_in_use.append(source)
+            while_running.callback(_sources_in_use.remove, source)
         if str(job.layout.code) not in sys.path:
             sys.path.insert(0, str(job.layout.code))
         environment.write_env_vars(env_vars)
