@@ -9,6 +9,7 @@ import pytest
 
 from sagemaker_runtime.source import archive
 from support.jobs import tarball, write_files
+from support.rigs import need_namespaces
 from support.web import reply
 
 NEW = {"train.py": "import helper; print(helper.WORD)", "helper.py": "WORD = 'new'"}
@@ -72,6 +73,16 @@ def test_a_damaged_tarball_leaves_the_code_folder_as_it_was(job, damage):
     run = submit(job, damaged_tarballs()[damage]).run()
     assert (run.code, run.out) == (1, "") and snapshot(job.code) == before
     assert "source.tar.gz is not a tar archive, or is truncated or damaged" in job.cause
+
+
+def test_a_move_that_fails_half_way_is_undone(job):
+    need_namespaces()
+    names = [f"{letter}.py" for letter in "abcdefgh"]
+    before = snapshot(job.write(dict.fromkeys([*names, "busy"], "old")).code)
+    submit(job, tarball({**NEW, **dict.fromkeys([*names[:4], "busy", *names[4:]], "new")}))
+    immovable = ["unshare", "--mount", "sh", "-c", 'mount -B $0 $0; exec "$@"', job.code / "busy"]
+    assert job.run(prefix=immovable).code == 1
+    assert "cannot bring" in job.cause and snapshot(job.code) == before
 
 
 def test_a_clash_of_file_and_folder_changes_nothing(job):

@@ -35,12 +35,16 @@ def staged(code: Path) -> Iterator[tuple[Path, Path]]:
 
 
 def _merge(incoming: Path, code: Path, attic: Path) -> None:
-    renames = list(_renames(incoming, code))
     done: list[tuple[Path, Path]] = []
     try:
-        for number, (origin, destination) in enumerate(renames):
-            done.append((origin, destination or attic / str(number)))
-            os.rename(*done[-1])
+        for number, (new, old) in enumerate(list(_replacements(incoming, code))):
+            if os.path.lexists(old):
+                done.append((old, attic / str(number)))
+                # A file is replaced in one step, so that a running script never finds it missing.
+                _set_aside(*done[-1], leave_in_place=bool(new and not _is_folder(new)))
+            if new:
+                done.append((new, old))
+                os.rename(new, old)
     except BaseException:
         for origin, moved in reversed(done):
             if not os.path.lexists(origin):
@@ -48,12 +52,20 @@ def _merge(incoming: Path, code: Path, attic: Path) -> None:
         raise
 
 
-def _renames(incoming: Path, code: Path) -> Iterator[tuple[Path, Path | None]]:
-    """What to move where, in order. A destination of None means out of the way."""
+def _set_aside(path: Path, spare: Path, leave_in_place: bool) -> None:
+    if leave_in_place:
+        with contextlib.suppress(OSError):  # Some file systems have no hard links.
+            os.link(path, spare, follow_symlinks=False)
+            return
+    os.rename(path, spare)
+
+
+def _replacements(incoming: Path, code: Path) -> Iterator[tuple[Path | None, Path]]:
+    """Each new path and the place that it takes. None takes the place of what must only go."""
     for new in incoming.iterdir():
         old = code / new.name
         if _is_folder(old) and _is_folder(new):
-            yield from _renames(new, old)
+            yield from _replacements(new, old)
             continue
         if _is_folder(old):
             raise ClientError(
@@ -61,12 +73,10 @@ def _renames(incoming: Path, code: Path) -> Iterator[tuple[Path, Path | None]]:
             )
         if new.suffix == ".py" and not new.with_suffix("").exists():
             _warn_if_shadowed(old)
-        if os.path.lexists(old):
-            yield old, None
-            if old.suffix == ".py" and not (incoming / "__pycache__").exists():
-                # Python trusts a cached module whose source has the same size and time.
-                for cached in code.glob(f"__pycache__/{glob.escape(old.stem)}.*.pyc"):
-                    yield cached, None
+        if new.suffix == ".py" and old.exists() and not (incoming / "__pycache__").exists():
+            # Python trusts a cached module whose source has the same size and time.
+            for cached in code.glob(f"__pycache__/{glob.escape(old.stem)}.*.pyc"):
+                yield None, cached
         yield new, old
 
 
