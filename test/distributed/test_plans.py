@@ -90,7 +90,8 @@ def test_mpi(cluster, spawn, instance_type, model_parallel):
     )
     argv, rank, _ = ours(job)
     expected, _ = theirs(job, spawn, "MPI")
-    assert flags(argv) == flags(expected)
+    without_efa = {"mca btl ^openib", "mca btl ^openib,ofi"} if instance_type == TYPES[0] else set()
+    assert flags(argv) ^ flags(expected) == without_efa
     assert ("smddpmprun" in rank) == ("smddpmprun" in expected) == bool(model_parallel)
 
 

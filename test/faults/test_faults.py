@@ -87,6 +87,11 @@ class Trial:
                     found.append(process)
         return found
 
+    def kill_leftovers(self):
+        for process in self.processes():
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+
     def signal_at_random(self, run, choose, longest):
         """Once `choose` finds its victim among the job's processes, and a random moment later."""
         victim = wait_until(lambda: run.process.poll() is not None or choose(run), "the victim")
@@ -142,7 +147,7 @@ class Trial:
         for descriptor in (reader, writer):
             self.cleanup.callback(os.close, descriptor)
         run = self.start(stdout=writer, stderr=self.rng.choice([writer, subprocess.PIPE]))
-        if self.rng.random() < 0.1:
+        if self.rng.random() < 0.05:
             return run
         return self.signal_at_random(run, lambda run: psutil.Process(run.pid), 0.8)
 
@@ -190,6 +195,9 @@ def test_whatever_the_fault(seed, job, tmp_path, serve):
     with trial.cleanup:
         run = fault(trial)
         code = run.wait()
+        saw_its_init_die = "failure" in job.results and "train was killed" in job.failure
+        if code == -signal.SIGKILL and job.results and not saw_its_init_die:
+            trial.kill_leftovers()  # The worker had finished, so no part of `train` was left.
         wait_until(lambda: not trial.processes(), lambda: f"{trial.processes()} to end", timeout=20)
         assert code != 0 or (job.model_dir / "exited-0").exists(), run.log
         if code == 0:

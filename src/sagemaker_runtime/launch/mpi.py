@@ -86,13 +86,20 @@ def _common_flags(distribution: Distribution, site: Site) -> Flags:
         "oob_tcp_if_include": _interface(distribution, site),
         "plm_rsh_no_tree_spawn": "1",
         "pml": "ob1",
-        # Simulated hosts would take each other's shared memory for their own.
-        "btl": "self,tcp" if site.simulated_port and len(distribution.hosts) > 1 else "^openib",
+        "btl": _transports(distribution, site),
         "orte_abort_on_non_zero_status": "1",
         "btl_vader_single_copy_mechanism": "none",
     }
     mca = (("-mca", name, value) for name, value in parameters.items())
     return [("--allow-run-as-root",), ("--tag-output",), *mca]
+
+
+def _transports(distribution: Distribution, site: Site) -> str:
+    if site.simulated_port and len(distribution.hosts) > 1:
+        return "self,tcp"  # Simulated hosts would take each other's shared memory for their own.
+    if distribution.launcher == "mpi" and not fabric.has_efa(distribution, site):
+        return "^openib,ofi"  # With no device to drive, libfabric only sleeps a second at exit.
+    return "^openib"
 
 
 def _interface(distribution: Distribution, site: Site) -> str:

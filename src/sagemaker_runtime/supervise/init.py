@@ -156,9 +156,10 @@ def _children_from_before_exec() -> set[int]:
 def _become_subreaper() -> None:
     if sys.platform == "linux" and os.getpid() != 1:
         with contextlib.suppress(ImportError, OSError, AttributeError):
-            import ctypes
+            import _ctypes  # ctypes itself would hold half a megabyte more.
 
-            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+            prctl = _ctypes.dlsym(_ctypes.dlopen(""), "prctl")
+            _ctypes.call_function(prctl, (_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
 
 
 def _tend(worker: int, grace: Callable[[], float]) -> tuple[int, int | None]:

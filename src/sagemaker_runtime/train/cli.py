@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import sys
 from typing import NoReturn
@@ -30,6 +31,7 @@ _SHUTDOWN_AFTER_FAILURE = 2.0
 
 def main() -> NoReturn:
     init.hold_signals()
+    gc.disable()  # Imports make no garbage.
     options = sys.argv[2:] if sys.argv[1:2] == ["train"] else sys.argv[1:]
     if any(option.startswith("-") for option in options):
         init.release_signals()
@@ -40,7 +42,7 @@ def main() -> NoReturn:
     from sagemaker_runtime.job import config
     from sagemaker_runtime.job.layout import Layout
     from sagemaker_runtime.outcome import results
-    from sagemaker_runtime.train import aftermath
+    from sagemaker_runtime.train import aftermath, pipeline
 
     if options:
         log.warning(f"ignoring the arguments {' '.join(options)!r}: a script gets hyperparameters.")
@@ -51,12 +53,12 @@ def main() -> NoReturn:
         sys.exit(f"ClientError: {error}")
     results.clear(layout)
     witness = aftermath.Witness(layout)
+    gc.freeze()  # Or a collection would write to, and so copy, every page that the two share.
     ending = init.fork(witness.grace, witness.report_init_killed)
     if ending is not None:
         os._exit(witness.settle(*ending))
 
-    from sagemaker_runtime.train import pipeline
-
+    gc.enable()
     _exit(pipeline.run(layout, on_ready=init.release_signals))
 
 
