@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import os
 import select
 import threading
@@ -16,6 +17,10 @@ Tap = Callable[[int, bytes], None]
 """Hears each chunk of a script's output, with its stream (1 or 2), in that stream's thread."""
 
 _CHUNK = 1 << 16
+_SMALL_WRITE = 4096
+_GATHER_MS = 1
+_PIPE_SIZE = 1 << 18  # Room for what gathers meanwhile.
+_F_SETPIPE_SZ = 1031
 _KEPT = 1 << 17
 _KEPT_OF_TRACEBACK = 1 << 15
 _LARGEST_PIPE = 1 << 20
@@ -69,6 +74,8 @@ class _Pump:
         self.writing = False
         self.ended = False
         self._source, self.inlet = os.pipe()
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(self.inlet, _F_SETPIPE_SZ, _PIPE_SIZE)
         self._destination = console.STREAMS[stream]
         self._is_shown = output != "hidden"
         self._mask = masking.StreamMask() if output == "masked" else None
@@ -112,7 +119,8 @@ class _Pump:
         return True
 
     def _chunks(self) -> Iterator[bytes]:
-        poller = select.poll()
+        poller, closing = select.poll(), select.poll()
+        closing.register(self._closing, select.POLLIN)
         poller.register(self._source, select.POLLIN)
         poller.register(self._closing, select.POLLIN)
         after_closing = 0  # A daemon may keep the pipe open, and keep writing.
@@ -124,6 +132,9 @@ class _Pump:
             if self._closing in ready:
                 after_closing += len(chunk)
             yield chunk
+            if len(chunk) < _SMALL_WRITE:
+                # Waking us costs a script more than its write does, so let small writes gather.
+                closing.poll(_GATHER_MS)
 
 
 class Relay:
