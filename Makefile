@@ -11,7 +11,9 @@ demo: .venv-demo/.ready
 	.venv-demo/bin/sagemaker-runtime run examples/demo/train.py \
 		-c train=.venv-demo/data/train -c test=.venv-demo/data/test -p epochs=30 -p lr=0.5
 
-test: .venv/.ready rigs
+# A rig that cannot be built here, say for want of a compiler, only has its tests skipped.
+test: .venv/.ready
+	-$(MAKE) --keep-going rigs
 	.venv/bin/pytest --numprocesses=auto --dist=loadgroup $(ARGS)
 
 faults: .venv/.ready
@@ -59,7 +61,7 @@ clean:
 # Tests reach no package index, so a build's own needs lie ready here.
 $(TEST_RIGS)/wheels/.ready: | .venv/.ready
 	.venv/bin/python -m pip download --quiet --dest $(@D) --python-version 3.8 --only-binary :all: setuptools wheel
-	.venv/bin/python -m pip wheel --quiet --wheel-dir $(@D) --no-deps -r requirements/rigs/toolkit.txt
+	-.venv/bin/python -m pip wheel --quiet --wheel-dir $(@D) --no-deps -r requirements/rigs/toolkit.txt
 	touch $@
 
 $(TEST_RIGS)/%/.ready: requirements/rigs/%.txt

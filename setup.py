@@ -15,4 +15,5 @@ class BuildWithRedirect(build_py):
         Path(folder, "sagemaker_runtime.pth").write_text("import _sagemaker_runtime_redirect\n")
 
 
-setup(cmdclass={"build_py": BuildWithRedirect})
+# The licence stands here because old and new setuptools disagree on its form in pyproject.toml.
+setup(license="Apache-2.0", cmdclass={"build_py": BuildWithRedirect})

@@ -267,6 +267,16 @@ def test_breakpoint_works_at_a_terminal(job):
     assert terminal.run.wait() == 0
 
 
+def test_ctrl_z_pauses_the_script_too(job):
+    run = job.start("import os; print(os.getpid()); " + WAIT_FOR_EVER)
+    run.wait_for_output("ready")
+    both = [psutil.Process(run.pid), psutil.Process(int(run.out.split()[0]))]
+    run.send_signal(signal.SIGTSTP)
+    wait_until(lambda: all(each.status() == "stopped" for each in both), "both to pause")
+    run.send_signal(signal.SIGCONT)
+    wait_until(lambda: all(each.status() != "stopped" for each in both), "both to go on")
+
+
 def test_ctrl_c_at_a_terminal(job):
     terminal = Terminal(job, WAIT_FOR_EVER)
     terminal.type_after("ready", b"\x03")
