@@ -19,6 +19,7 @@ from support.processes import is_alive, wait_until
 from support.rigs import CHECKOUT, need_namespaces, need_program
 
 AS_PID_1 = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
+AS_IN_THE_BACKGROUND = ["sh", "-c", 'trap "" INT QUIT; exec "$@"', "sh"]
 
 # Its helper shows whether it was signalled before the script had saved.
 COUNTS_SIGNALS = """
@@ -90,7 +91,7 @@ def test_a_stop_reaches_the_script_once_and_spares_its_helpers(job, signum, fram
 )
 def test_the_program_that_a_shell_runs_gets_the_stop_too(job, shell):
     run = job.write({"train.py": COUNTS_SIGNALS}).start(
-        shell.format(python=sys.executable), "run.sh"
+        shell.format(python=sys.executable), "run.sh", prefix=AS_IN_THE_BACKGROUND
     )
     run.wait_for_output("ready")
     stop_and_let_save(job, run, run.pid)

@@ -126,6 +126,9 @@ def _become_worker(lifeline: int, on_abandoned: Callable[[], object]) -> None:
     for notice in _NOTICES:
         if signal.getsignal(notice) is not signal.SIG_IGN:  # The script inherits this instead.
             signal.signal(notice, lambda signum, _: stops.broadcast(stops.Notice(signum)))
+    if signal.getsignal(signal.SIGQUIT) is signal.SIG_IGN:
+        # Not to be inherited: an ignored SIGQUIT is how we know a shell's background programs.
+        signal.signal(signal.SIGQUIT, lambda *_: None)
     _signal_when_closed(lifeline)
 
 
