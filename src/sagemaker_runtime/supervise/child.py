@@ -156,7 +156,9 @@ class Child:
             self._evidence = self._evidence._replace(outlasted_grace=self._grace)
             self._kill()
         if self._relay and self._stopping:
-            self._relay.abandon_stalled_readers(min(_PATIENCE_IN_A_STOP, self._grace / 2))
+            self._relay.abandon_stalled_readers(
+                min(_PATIENCE_IN_A_STOP, max(self._grace / 2, _TICK))
+            )
         elif self._relay and not is_running:
             self._relay.abandon_stalled_readers(console.PATIENCE)
         elif self._stall_timeout and self.silent_for > self._stall_timeout:
