@@ -31,6 +31,25 @@ def test_raw_text_arrives_as_it_was_sent(job, text):
     assert seen["argv"] == ["--value", text] and seen["env"]["SM_HP_VALUE"] == text
 
 
+@pytest.mark.parametrize(
+    ("instance_type", "visible", "count"),
+    [
+        ("local", None, 3),
+        ("local", "2, 0", 2),
+        ("local", "GPU-0a", 1),
+        ("local", "0,-1,1", 1),
+        ("local", "", 0),
+        ("ml.p3.8xlarge", "0", 3),
+    ],
+)
+def test_a_shared_machine_has_only_the_visible_gpus(job, tmp_path, instance_type, visible, count):
+    tools = write_files(tmp_path / "bin", {"nvidia-smi": "#!/bin/sh\nprintf 'GPU %s\\n' 0 1 2"})
+    (tools / "nvidia-smi").chmod(0o755)
+    job.resources["current_instance_type"] = instance_type
+    job.env.update(PATH=f"{tools}:{os.environ['PATH']}", CUDA_VISIBLE_DEVICES=visible)
+    assert job.seen()["env"]["SM_NUM_GPUS"] == str(count)
+
+
 VALUES = {"on": True, "off": False, "no": None, "k": [8, 16], "o": {"a": [1]}, "s": "a b"}
 
 

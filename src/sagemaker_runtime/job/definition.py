@@ -80,7 +80,7 @@ def load(
         log_level=_log_level(level),
         region=environ.get("AWS_REGION") or region or None,
         cpus=machine.cpus(),
-        gpus=machine.gpus(),
+        gpus=machine.visible_gpus() if hosts.instance_type == "local" else machine.gpus(),
         neuron_cores=machine.neuron_cores(hosts.instance_type),
     )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import json
 import os
 import subprocess
@@ -11,6 +12,7 @@ import sys
 from sagemaker_runtime.job import cgroup
 
 _QUERY_TIMEOUT = 120  # nvidia-smi is slow on a cold driver, and hangs on a broken one.
+_UUID_STARTS = ("GPU-", "MIG-")
 
 
 def cpus() -> int:
@@ -23,6 +25,17 @@ def cpus() -> int:
 
 def gpus() -> int:
     return sum(line.startswith("GPU ") for line in ask("nvidia-smi", "--list-gpus").splitlines())
+
+
+def visible_gpus() -> int:
+    """On a workstation or a cluster's node, `CUDA_VISIBLE_DEVICES` says which are the job's."""
+    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if chosen is None:
+        return gpus()
+    names = (name.strip() for name in chosen.split(","))
+    # CUDA reads up to the first name that is no device, such as -1.
+    valid = itertools.takewhile(lambda name: name.isdecimal() or name[:4] in _UUID_STARTS, names)
+    return min(gpus(), len(list(valid)))
 
 
 def neuron_cores(instance_type: str) -> int:
