@@ -119,6 +119,16 @@ def test_no_wait_returns_and_the_same_command_collects(sagemaker, submit, tmp_pa
     assert (tmp_path / "out/logs/algo-1.log").read_text() == "done\n"
 
 
+def test_a_submitted_job_keeps_its_folder_from_a_local_run(sagemaker, submit, cli):
+    sagemaker.first_status = "InProgress"
+    submit("--no-wait")
+    local = ("run", "code/train.py", "--out", "out")
+    refused = cli(*local)
+    assert refused.code == 1 and "Collect it with --backend sagemaker" in refused.log
+    sagemaker.set_status("Completed")
+    assert submit().code == 0 and cli(*local).code == 0
+
+
 def test_a_killed_command_is_rejoined(sagemaker, start, submit):
     run = start()
     assert "a job is running" in submit().log

@@ -97,6 +97,16 @@ def test_no_wait_stores_no_secret_and_is_collected_later(cli, tmp_path, slurm):
     assert b"sesame" not in stored_bytes(out) and not list(out.rglob(".work"))
 
 
+def test_a_queued_job_keeps_its_folder_from_a_local_run(cli, tmp_path, slurm):
+    write_files(tmp_path, {"code/train.py": "", **job_file("{partition: closed}")})
+    submitted = cli(*RUN, "--no-wait")
+    local = ("run", "job.yaml", "--out", "out")
+    refused = cli(*local)
+    assert refused.code == 1 and "Collect it with --backend slurm" in refused.log
+    slurm("scontrol", "update", f"JobId={job_id(submitted)}", "Partition=main")
+    assert cli(*RUN).code == 0 and cli(*local).code == 0
+
+
 def test_the_launch_keys_reach_slurm(cli, tmp_path, slurm, monkeypatch):
     monkeypatch.setenv("SBATCH_PARTITION", "closed")
     launch = (

@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import importlib
+from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, Sequence
+
+from sagemaker_runtime.errors import ClientError
+from sagemaker_runtime.job import config
 
 if TYPE_CHECKING:
     from sagemaker_runtime.host.runfolder import Result
@@ -29,6 +33,19 @@ class Backend(Protocol):
 
     def stop(self, spec: JobSpec) -> None:
         """Ask a job to stop, as SageMaker does. Asking again does nothing."""
+
+
+def refuse_if_awaited(out: Path, backend: str) -> None:
+    """A submitted job holds no lock on its run folder, only its record, `<backend>.json`."""
+    for other in OUTLIVE_THE_COMMAND:
+        record = out / f"{other}.json"
+        if other == backend or not record.is_file():
+            continue
+        if config.read_object(record).get("state", "submitted") == "submitted":
+            raise ClientError(
+                f"{out} waits for a submitted job. Collect it with --backend {other}, "
+                f"choose another --out, or delete {record.name} there to forget it."
+            )
 
 
 def create(name: str, show_output: bool) -> Backend:

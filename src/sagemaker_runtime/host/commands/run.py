@@ -23,6 +23,7 @@ def main(given: argparse.Namespace) -> int:
     if request.dry_run:
         say(backend.plan(spec))
         return 0
+    backends.refuse_if_awaited(spec.out, request.backend)
     with stops.handled():
         with stops.interrupting():
             backend.start([spec])
