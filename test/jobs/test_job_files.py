@@ -163,6 +163,12 @@ def test_what_sagemaker_would_refuse_is_a_warning_here(cli, tmp_path):
     assert "hyperparameter prompt has 2501 characters" in run.log and "my-name needs" in run.log
 
 
+def test_a_hyperparameter_that_names_another_script_gets_a_warning(cli, tmp_path):
+    write_files(tmp_path, {"train.py": "print('the named one')", "other.py": ""})
+    run = cli("run", "train.py", "-p", "sagemaker_program=other.py")
+    assert "sagemaker_program is not used" in run.log and "the named one" in run.out
+
+
 def numbered(count, value="v"):
     return {f"k{n}": value for n in range(count)}
 

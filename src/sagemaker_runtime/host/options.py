@@ -19,6 +19,7 @@ from sagemaker_runtime.host import backends, channelspec, jobfile, limits, yamlf
 from sagemaker_runtime.host.jobfile import Given
 from sagemaker_runtime.host.screen import shown
 from sagemaker_runtime.host.spec import DISTRIBUTION_KEYS, ENGINES, Cloud, JobSpec
+from sagemaker_runtime.job.definition import PROGRAM_KEY, SOURCE_KEY
 from sagemaker_runtime.job.hyperparameters import Verbatim
 
 _LAUNCHER_KEY = re.compile(r"sagemaker_\w+_enabled")
@@ -101,6 +102,7 @@ def request(options: argparse.Namespace, of_sweep: Given | None = None) -> Reque
     has_launcher = spec.distribution or any(map(_LAUNCHER_KEY.fullmatch, spec.hyperparameters))
     if spec.processes_per_host and not has_launcher:
         log.warning("each host runs one process. For more, add --distribution mpi or torchrun.")
+    _warn_of_replaced(spec)
     _warn_of_arguments(spec, spec.settings(os.environ).args)
     if backend != "sagemaker":
         for problem in limits.problems(spec):
@@ -184,6 +186,13 @@ def _no_script(script: str, path: Path) -> ClientError:
         return ClientError(f"{script} is a folder. Name the script in it, or a job file.")
     nearest = did_you_mean(path.name, (each.name for each in path.parent.glob("*")))
     return ClientError(f"the script {script} does not exist in {path.parent}.{nearest}")
+
+
+def _warn_of_replaced(spec: JobSpec) -> None:
+    """As in hyperparameters that were copied from an earlier job."""
+    for key, instead in ((PROGRAM_KEY, "the script"), (SOURCE_KEY, "--source-dir")):
+        if key in spec.hyperparameters:
+            log.warning(f"the hyperparameter {key} is not used: {instead} decides it.")
 
 
 def _warn_of_arguments(spec: JobSpec, style: str) -> None:
