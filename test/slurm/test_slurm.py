@@ -156,11 +156,19 @@ def test_two_nodes_get_one_train_each(cli, tmp_path, slurm):
         assert env["SM_NETWORK_INTERFACE_NAME"] == "lo"
 
 
-def test_torchrun_spans_two_nodes_with_a_process_a_task(spawn, tmp_path):
+def test_torchrun_jobs_span_two_shared_nodes_with_a_process_a_task(spawn, tmp_path):
     """torchrun listens on every address, so this has a cluster of its own, in a namespace."""
     need_namespaces()
-    script = "import os; print('rank {RANK} of {WORLD_SIZE}'.format(**os.environ))"
-    write_files(tmp_path, {"code/train.py": script, **job_file("{nodes: 2, tasks_per_node: 2}")})
+    script = f"""
+        import os, time
+        print("rank {{RANK}} of {{WORLD_SIZE}}".format(**os.environ))
+        open("{tmp_path}/started/{{SM_HP_X}}-{{RANK}}".format(**os.environ), "w")
+        while len(os.listdir("{tmp_path}/started")) < 8:  # Until both jobs run at once.
+            time.sleep(0.05)
+    """
+    grid = "grid: {x: [1, 2]}\nlaunch: {nodes: 2, tasks_per_node: 2}"
+    write_files(tmp_path, {"code/train.py": script, "grid.yaml": grid})
+    (tmp_path / "started").mkdir()
     loopback = 'ip link set lo up && ip address add 127.0.0.2/8 dev lo && exec "$@"'
     with_slurm = [
         "unshare",
@@ -174,11 +182,13 @@ def test_torchrun_spans_two_nodes_with_a_process_a_task(spawn, tmp_path):
         "support.slurm",
     ]
     path = os.pathsep.join([str(rig("torch") / "bin"), os.environ["PATH"], "/usr/sbin"])
-    command = [*with_slurm, BIN / "sagemaker-runtime", *RUN, "--distribution", "torchrun"]
+    command = [*with_slurm, BIN / "sagemaker-runtime", *SWEEP, "--distribution", "torchrun"]
     run = spawn(command, cwd=tmp_path, env={"PATH": path, "PYTHONPATH": CHECKOUT / "test"})
     assert run.wait(240) == 0, run.log
-    for rank in range(4):
-        assert f"rank {rank} of 4" in (tmp_path / f"out/logs/{NODES[rank // 2]}.log").read_text()
+    for trial in ("trial-0001", "trial-0002"):
+        for rank in range(4):
+            log = tmp_path / "out" / trial / f"logs/{NODES[rank // 2]}.log"
+            assert f"rank {rank} of 4" in log.read_text()
 
 
 def test_one_nodes_failure_ends_the_job_with_its_cause(cli, tmp_path, slurm):

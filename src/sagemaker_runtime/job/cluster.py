@@ -13,8 +13,10 @@ TORCHRUN_KEY = "sagemaker_torch_distributed_enabled"
 DATA_PARALLEL_KEY = "sagemaker_distributed_dataparallel_enabled"
 XLA_KEY = "sagemaker_pytorch_xla_multi_worker_enabled"
 GROUPS_KEY = "sagemaker_distribution_instance_groups"
-SIMULATED_PORT_VARIABLE = "SMRT_SIMULATED_PORT"
-"""Set when all hosts are processes on one machine, to a port that is free for their leader."""
+PORT_VARIABLE = "SMRT_PORT"
+"""Set where jobs share machines, to a port that is this job's alone on its leader."""
+SIMULATED_VARIABLE = "SMRT_SIMULATED"
+"""Set when all hosts are processes on one machine."""
 _DISTRIBUTION_KEYS = (
     MPI_KEY,
     DDP_KEY,

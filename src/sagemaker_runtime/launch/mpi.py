@@ -95,7 +95,7 @@ def _common_flags(distribution: Distribution, site: Site) -> Flags:
 
 
 def _transports(distribution: Distribution, site: Site) -> str:
-    if site.simulated_port and len(distribution.hosts) > 1:
+    if site.is_simulated and len(distribution.hosts) > 1:
         return "self,tcp"  # Simulated hosts would take each other's shared memory for their own.
     if distribution.launcher == "mpi" and not fabric.has_efa(distribution, site):
         return "^openib,ofi"  # With no device to drive, libfabric only sleeps a second at exit.
@@ -111,7 +111,7 @@ def _interface(distribution: Distribution, site: Site) -> str:
 
 def _launcher_env(distribution: Distribution, site: Site) -> dict[str, str]:
     # Open MPI 5's daemons refuse loopback, so simulated hosts must let them choose.
-    spans_machines = len(distribution.hosts) > 1 and not site.simulated_port
+    spans_machines = len(distribution.hosts) > 1 and not site.is_simulated
     env = {"PRTE_MCA_prte_if_include": distribution.interface} if spans_machines else {}
     if "SLURM_JOB_ID" in site.environ:  # The hosts are already ours. mpirun must not ask Slurm.
         env.update(OMPI_MCA_ras="^slurm", OMPI_MCA_plm="^slurm")

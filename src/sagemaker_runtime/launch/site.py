@@ -9,7 +9,7 @@ import socket
 from typing import Mapping, NamedTuple
 
 from sagemaker_runtime.job import machine
-from sagemaker_runtime.job.cluster import SIMULATED_PORT_VARIABLE
+from sagemaker_runtime.job.cluster import PORT_VARIABLE, SIMULATED_VARIABLE
 
 _PROGRAMS = ("mpirun", "torchrun", "smddprun", "smddpmprun", "neuron_parallel_compile")
 _DEVICES = "/sys/class/infiniband/*"
@@ -22,21 +22,24 @@ class Site(NamedTuple):
     interfaces: tuple[str, ...] = ()
     has_mpi4py: bool = False
     has_efa: bool = False
-    simulated_port: int | None = None
-    """Set where the hosts are processes on one machine."""
+    port: int | None = None
+    """The job's own, where it shares its machines with other jobs."""
+    is_simulated: bool = False
+    """Whether the hosts are processes on one machine."""
 
 
 def survey() -> Site:
     importlib.invalidate_caches()  # The job's requirements may just have been installed.
     found = {name: machine.find_program(name) for name in _PROGRAMS}
-    port = os.environ.get(SIMULATED_PORT_VARIABLE)
+    port = os.environ.get(PORT_VARIABLE)
     return Site(
         environ=dict(os.environ),
         programs={name: path for name, path in found.items() if path},
         interfaces=tuple(name for _, name in socket.if_nameindex()),
         has_mpi4py=importlib.util.find_spec("mpi4py") is not None,
         has_efa=any(map(_is_efa, glob.glob(_DEVICES))),
-        simulated_port=int(port) if port else None,
+        port=int(port) if port else None,
+        is_simulated=SIMULATED_VARIABLE in os.environ,
     )
 
 

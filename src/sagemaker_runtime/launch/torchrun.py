@@ -10,7 +10,7 @@ from sagemaker_runtime.job.plan import Launch, LaunchPlan, Program
 from sagemaker_runtime.launch import fabric, script
 from sagemaker_runtime.launch.site import Site
 
-PORT = 7777
+USUAL_PORT = 7777
 
 
 def plan(program: Program, distribution: Distribution, site: Site) -> Launch:
@@ -27,6 +27,10 @@ def plan(program: Program, distribution: Distribution, site: Site) -> Launch:
     return Launch(LaunchPlan(argv, env, program.cwd), rank, launcher_matters=precompiles)
 
 
+def port(site: Site) -> int:
+    return site.port or USUAL_PORT
+
+
 def _topology(distribution: Distribution, site: Site) -> list[str]:
     hosts = distribution.hosts
     flags: dict[str, object] = {
@@ -35,10 +39,10 @@ def _topology(distribution: Distribution, site: Site) -> list[str]:
     }
     if len(hosts) > 1:
         flags["master_addr"] = distribution.leader
-        flags["master_port"] = site.simulated_port or PORT
+        flags["master_port"] = port(site)
         flags["node_rank"] = hosts.index(distribution.current_host)
-    elif site.simulated_port:
-        flags["master_port"] = site.simulated_port
+    elif site.port:
+        flags["master_port"] = site.port
     return [word for name, value in flags.items() for word in (f"--{name}", str(value))]
 
 
@@ -48,8 +52,6 @@ def _env(distribution: Distribution, site: Site) -> dict[str, str]:
         env["FI_PROVIDER"] = "efa"
     if fabric.has_rdma(distribution):
         env.update(FI_EFA_USE_DEVICE_RDMA="1", RDMAV_FORK_SAFE="1")
-    if distribution.interface in site.interfaces and (
-        len(distribution.hosts) > 1 or site.simulated_port
-    ):
+    if distribution.interface in site.interfaces and (len(distribution.hosts) > 1 or site.port):
         env["GLOO_SOCKET_IFNAME"] = distribution.interface  # Or Gloo goes by the host name.
     return {**env, **fabric.host_identity(distribution)}

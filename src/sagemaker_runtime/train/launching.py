@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import os
-
 from sagemaker_runtime.errors import ClientError
 from sagemaker_runtime.job import machine
-from sagemaker_runtime.job.cluster import SIMULATED_PORT_VARIABLE
 from sagemaker_runtime.job.definition import Job
 from sagemaker_runtime.job.distribution import Distribution
 from sagemaker_runtime.job.plan import Launch, Program
@@ -53,6 +50,7 @@ def run(
 def _run_in_step(
     job: Job, launch: Launch, distribution: Distribution, on_start: child.OnStart | None
 ) -> None:
+    from sagemaker_runtime.launch import site
     from sagemaker_runtime.train.cluster import leader, worker
 
     program = "mpirun" if distribution.uses_mpirun else "torchrun"
@@ -60,4 +58,4 @@ def _run_in_step(
         raise ClientError(f"the job asks for {program}, which is not on PATH. {_REMEDIES[program]}")
     summary.log_launch(launch, runs_plan=distribution.is_leader or not distribution.uses_mpirun)
     role = leader.Leader if distribution.is_leader else worker.Worker
-    role(job, distribution, launch, int(os.environ.get(SIMULATED_PORT_VARIABLE, 0))).run(on_start)
+    role(job, distribution, launch, site.survey()).run(on_start)

@@ -12,7 +12,7 @@ from ._distributed import DistributedRunner
 
 SM_EFA_NCCL_INSTANCES, SM_EFA_RDMA_INSTANCES = EFA_INSTANCES, RDMA_INSTANCES
 TORCH_DISTRIBUTED_MODULE = "torchrun"
-MASTER_PORT = str(torchrun.PORT)
+MASTER_PORT = str(torchrun.USUAL_PORT)
 
 
 class TorchDistributedRunner(DistributedRunner):

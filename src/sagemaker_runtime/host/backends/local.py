@@ -18,11 +18,11 @@ from sagemaker_runtime.host.channels import Mount
 from sagemaker_runtime.host.processes import HostCommand
 from sagemaker_runtime.host.runfolder import RunFolder
 from sagemaker_runtime.host.spec import JobSpec
-from sagemaker_runtime.job.cluster import SIMULATED_PORT_VARIABLE
+from sagemaker_runtime.job.cluster import PORT_VARIABLE, SIMULATED_VARIABLE
 from sagemaker_runtime.job.layout import BASE_VARIABLE, Layout
 
 TRAIN = (sys.executable, "-m", "sagemaker_runtime.train")
-_OF_ANOTHER_JOB = ("SM_", "SAGEMAKER_PROGRAM", "SAGEMAKER_TRAINING_MODULE")
+_OF_ANOTHER_JOB = ("SM_", SIMULATED_VARIABLE, "SAGEMAKER_PROGRAM", "SAGEMAKER_TRAINING_MODULE")
 
 
 class LocalBackend(AttachedBackend):
@@ -64,7 +64,8 @@ class LocalBackend(AttachedBackend):
         jobfolder.lay_out(spec, layout, resources, source)
         ours = {
             BASE_VARIABLE: str(layout.base),
-            SIMULATED_PORT_VARIABLE: str(port.getsockname()[1]),
+            PORT_VARIABLE: str(port.getsockname()[1]),
+            SIMULATED_VARIABLE: "1",
         }
         return HostCommand(host, TRAIN, {**environment(spec), **ours}, layout)
 

@@ -31,13 +31,13 @@ class Leader(Session):
     def meet(self) -> None:
         if self.uses_ssh:
             for worker in self._workers:
-                address, is_simulated = self.socket_prefix + worker, bool(self.simulated_port)
+                address, is_simulated = self.socket_prefix + worker, self.site.is_simulated
                 link.in_background(
                     ssh.call, worker, address, is_simulated, self.inbox.put, self.over
                 )
         else:
-            address, port = self.host if self.simulated_port else "", self.simulated_port
-            self._listener = tcp.listen(address, port or torchrun.PORT, self.inbox.put)
+            address = self.host if self.site.is_simulated else ""
+            self._listener = tcp.listen(address, torchrun.port(self.site), self.inbox.put)
             self.cleanup.callback(link.hang_up, self._listener)
 
     def awaited(self) -> str:

@@ -18,6 +18,7 @@ from sagemaker_runtime.errors import ClusterError, JobStopped
 from sagemaker_runtime.job.definition import Job
 from sagemaker_runtime.job.distribution import Distribution
 from sagemaker_runtime.job.plan import Finished, Launch
+from sagemaker_runtime.launch.site import Site
 from sagemaker_runtime.outcome import diagnosis
 from sagemaker_runtime.supervise import child, stops
 from sagemaker_runtime.train import names, steps
@@ -35,14 +36,12 @@ _LINGER = 0.5  # For the launcher to pass on the last output, once the outcome i
 
 
 class Session(abc.ABC):
-    def __init__(
-        self, job: Job, distribution: Distribution, launch: Launch, simulated_port: int | None
-    ) -> None:
+    def __init__(self, job: Job, distribution: Distribution, launch: Launch, site: Site) -> None:
         assert launch.rank
         self.settings, self.distribution, self.launch = job.settings, distribution, launch
-        self.simulated_port = simulated_port
+        self.site = site
         self.host = distribution.current_host
-        self.job_id = hashlib.sha256(repr((job.name, simulated_port)).encode()).hexdigest()[:16]
+        self.job_id = hashlib.sha256(repr((job.name, site.port)).encode()).hexdigest()[:16]
         self.uses_ssh = distribution.uses_mpirun and len(distribution.hosts) > 1
         # Only where the leader calls in must the name be one that it can work out.
         self.socket_prefix = f"smrt-{self.job_id if self.uses_ssh else os.urandom(8).hex()}-"
@@ -149,7 +148,7 @@ class Session(abc.ABC):
         self.cleanup.callback(link.hang_up, listener)
         link.serve(listener, self.inbox.put)
         others = [host for host in self.distribution.hosts if host != self.host]
-        if self.uses_ssh and not self.simulated_port:
+        if self.uses_ssh and not self.site.is_simulated:
             ssh.start_server(others[0], self.cleanup, self.inbox.put)
         if others:
             steps.begin("wait")
@@ -162,7 +161,7 @@ class Session(abc.ABC):
         if self.uses_ssh:
             # Not under TMPDIR: Open MPI splits the agent's path at spaces and colons.
             self._scratch = tempfile.mkdtemp(prefix="smrt-", dir="/tmp")
-            env.update(agent.install(self.socket_prefix, bool(self.simulated_port), self._scratch))
+            env.update(agent.install(self.socket_prefix, self.site.is_simulated, self._scratch))
         elif not self.distribution.uses_mpirun and _TORCHRUN_LOGS not in {**os.environ, **env}:
             self._scratch = env[_TORCHRUN_LOGS] = tempfile.mkdtemp(prefix="smrt-")
         launcher = self.launcher = child.Child(self.launch.plan._replace(env=env), stops.Inbox(), 0)

@@ -21,7 +21,7 @@ class Worker(Session):
 
     def meet(self) -> None:
         if not self.uses_ssh:  # Otherwise the leader calls us.
-            port = self.simulated_port or torchrun.PORT
+            port = torchrun.port(self.site)
             link.in_background(tcp.call, self.distribution.leader, port, self.inbox.put, self.over)
 
     def awaited(self) -> str:

@@ -25,12 +25,13 @@ from sagemaker_runtime.host.backends.slurm.exchange import Exchange, NodeExit, T
 from sagemaker_runtime.host.backends.slurm.parcel import Parcel
 from sagemaker_runtime.host.processes import Ending, HostCommand
 from sagemaker_runtime.host.spec import JobSpec
-from sagemaker_runtime.job.cluster import SIMULATED_PORT_VARIABLE
+from sagemaker_runtime.job.cluster import PORT_VARIABLE
 from sagemaker_runtime.job.layout import BASE_VARIABLE, Layout
 from sagemaker_runtime.supervise import stops
 
 _GLANCE = 0.5
 _SHORTEST_RUN = 1e-3
+_PORTS = range(20_000, 26_000)  # Below those that the kernel hands out, and torch's own 29500.
 
 # Slurm may send its warning to every process of the job, and by default SIGUSR2 kills.
 _DEAF_TO_THE_WARNING = (
@@ -122,10 +123,12 @@ class _Node:
             return processes.run(spec, [command], self._inbox, lock.fileno(), show=False)
 
     def _command(self, spec: JobSpec, layout: Layout, stack: contextlib.ExitStack) -> HostCommand:
-        env = {**local.environment(spec), BASE_VARIABLE: str(layout.base)}
-        if len(self._hosts) == 1:  # Other jobs on this node need ports of their own.
-            port = stack.enter_context(local.reserved_port())
-            env[SIMULATED_PORT_VARIABLE] = str(port.getsockname()[1])
+        if len(self._hosts) == 1:
+            port = stack.enter_context(local.reserved_port()).getsockname()[1]
+        else:  # Each node must work it out alone, and other jobs may share the first node.
+            port = _PORTS[int(os.environ["SLURM_JOB_ID"]) % len(_PORTS)]
+        ours = {BASE_VARIABLE: str(layout.base), PORT_VARIABLE: str(port)}
+        env = {**local.environment(spec), **ours}
         argv = [sys.executable, "-S", "-c", _DEAF_TO_THE_WARNING, *local.TRAIN]
         return HostCommand(self._host, argv, env, layout)
 
