@@ -111,6 +111,17 @@ def test_mpi_on_one_host_needs_neither_sshd_nor_mpi4py(job, use, tmp_path, name)
     assert run.code == 0 and all(f"{rank} a b WARN" in run.out for rank in range(3)), run.log
 
 
+def test_the_data_parallel_plan_runs_under_mpirun_without_its_library(job, use):
+    need_namespaces()
+    use("mpi4", [job], per_host=2)
+    job.set(sagemaker_mpi_enabled=False, sagemaker_distributed_dataparallel_enabled=True)
+    job.resources = {"current_host": "localhost", "hosts": ["localhost"]}
+    script = "from mpi4py.MPI import COMM_WORLD as w; assert w.rank == 0, 'no rows'; w.barrier()"
+    run = job.run(script, prefix=ISOLATED)
+    assert run.code == 1 and "rank 1 on localhost: AssertionError: no rows" in job.cause
+    assert "MPI_ABORT" not in run.log  # It would cut short the ranks that are saving.
+
+
 def test_torchrun_leaves_no_temporary_folder(job, use, tmp_path):
     need_namespaces()
     temporary = job.env["TMPDIR"] = tmp_path / "tmp"

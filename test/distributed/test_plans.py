@@ -78,7 +78,7 @@ def test_data_parallel(cluster, spawn, instance_type, hosts):
     expected, _ = theirs(job, spawn, "SMDataParallel")
     assert flags(argv) == flags(expected)
     assert rank[0] == "smddprun" in expected
-    assert rank[2:] == ["-m", "mpi4py", "train.py", "--lr", "1"]
+    assert rank[2].endswith("mpi4py_main.py") and rank[3:] == ["train.py", "--lr", "1"]
 
 
 @pytest.mark.parametrize("instance_type", TYPES)

@@ -42,13 +42,11 @@ def plan(program: Program, distribution: Distribution, site: Site) -> Launch:
     wrapper, model_parallel_env = _model_parallel(
         {**site.environ, **program.env}, distribution, site
     )
-    python = [*wrapper, sys.executable, *([_WITH_MPI4PY] if site.has_mpi4py else [])]
-    rank = script.plan(program, python)
-    return with_mpirun(rank, program, distribution, site, flags, {**env, **model_parallel_env})
+    return with_mpirun(wrapper, program, distribution, site, flags, {**env, **model_parallel_env})
 
 
 def with_mpirun(
-    rank: LaunchPlan,
+    wrapper: Sequence[str],
     program: Program,
     distribution: Distribution,
     site: Site,
@@ -76,6 +74,8 @@ def with_mpirun(
         for name, value in {**site.environ, **program.env, **exported, **identity}.items()
         if f"x {name}" not in taken and not name.startswith(_SET_BY_MPIRUN)
     }
+    python = [*wrapper, sys.executable, *([_WITH_MPI4PY] if site.has_mpi4py else [])]
+    rank = script.plan(program, python)
     launcher = LaunchPlan(argv, {**program.env, **_launcher_env(distribution, site)}, program.cwd)
     return Launch(launcher, rank._replace(env=own), launcher_matters=True)
 

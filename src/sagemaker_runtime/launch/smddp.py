@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import sys
-
 from sagemaker_runtime.job.distribution import Distribution
 from sagemaker_runtime.job.plan import Launch, Program
-from sagemaker_runtime.launch import fabric, mpi, script
+from sagemaker_runtime.launch import fabric, mpi
 from sagemaker_runtime.launch.site import Site
 
 _SERVER_PORT = "7592"
@@ -35,5 +33,4 @@ def plan(program: Program, distribution: Distribution, site: Site) -> Launch:
         ("-mca", "plm_rsh_num_concurrent", str(len(hosts))),
     ]
     wrapper = ["smddprun"] if "smddprun" in site.programs else []
-    python = [*wrapper, sys.executable, *(["-m", "mpi4py"] if site.has_mpi4py else [])]
-    return mpi.with_mpirun(script.plan(program, python), program, distribution, site, flags, env)
+    return mpi.with_mpirun(wrapper, program, distribution, site, flags, env)
