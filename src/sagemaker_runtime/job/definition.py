@@ -65,7 +65,6 @@ def load(
     # Images bake these variables in as defaults, so here the hyperparameter wins.
     source = parameters.get(SOURCE_KEY) or environ.get(SOURCE_KEY.upper()) or layout.code
     level = parameters.get(LOG_LEVEL_KEY, environ.get(LOG_LEVEL_KEY.upper()) or log.INFO)
-    region = parameters.get("sagemaker_region") or environ.get("SAGEMAKER_REGION")
     return Job(
         layout=layout,
         name=environ.get("TRAINING_JOB_NAME"),
@@ -78,11 +77,16 @@ def load(
         source=str(source),
         framework_module=environ.get("SAGEMAKER_TRAINING_MODULE") or None,
         log_level=_log_level(level),
-        region=environ.get("AWS_REGION") or region or None,
+        region=region(parameters),
         cpus=machine.cpus(),
         gpus=machine.visible_gpus() if hosts.instance_type == "local" else machine.gpus(),
         neuron_cores=machine.neuron_cores(hosts.instance_type),
     )
+
+
+def region(parameters: Mapping[str, Any]) -> str | None:
+    of_job = parameters.get("sagemaker_region") or os.environ.get("SAGEMAKER_REGION")
+    return os.environ.get("AWS_REGION") or of_job or None
 
 
 def _log_level(value: object) -> int:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import os
-from typing import Iterator
+import sys
+from pathlib import Path
+from typing import Any, Iterator
 
 from sagemaker_runtime import masking
 from sagemaker_runtime.job import config, definition, settings
@@ -21,16 +23,24 @@ def job() -> Job:
 
 
 def job_settings() -> Settings:
-    """For the functions that also work where there is no job."""
-    layout = Layout.current()
-    parameters = config.read_hyperparameters(layout) if layout.hyperparameters_file.exists() else {}
+    parameters = _parameters()
     chosen = settings.read(parameters, os.environ)
     masking.learn({**os.environ, **parameters}, chosen.secrets)
     return chosen
 
 
 def region() -> str | None:
-    return os.environ.get("AWS_REGION") or os.environ.get("SAGEMAKER_REGION") or None
+    return definition.region(_parameters())
+
+
+def _parameters() -> dict[str, Any]:
+    """For the functions that also work where there is no job."""
+    layout = Layout.current()
+    return config.read_hyperparameters(layout) if layout.hyperparameters_file.exists() else {}
+
+
+def import_first_from(code: Path) -> None:
+    sys.path[:] = [str(code), *(entry for entry in sys.path if entry != str(code))]
 
 
 @contextlib.contextmanager

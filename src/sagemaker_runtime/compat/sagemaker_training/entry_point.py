@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import subprocess
-import sys
 import threading
 from pathlib import Path
 from typing import Any, Mapping, Sequence
@@ -41,8 +40,7 @@ def run(
             )
             _sources_in_use.append(source)
             while_running.callback(_sources_in_use.remove, source)
-        if str(job.layout.code) not in sys.path:
-            sys.path.insert(0, str(job.layout.code))
+        _current.import_first_from(job.layout.code)
         environment.write_env_vars(env_vars)
         identifier = runner.MPIRunnerType if mpi_enabled else runner_type
         chosen = runner.get(identifier, user_entry_point, args, env_vars, extra_opts)
@@ -52,8 +50,7 @@ def run(
 def install(name: str, path: str = environment.code_dir, capture_error: bool = False) -> None:
     code, settings = Path(os.path.abspath(path)), _current.job_settings()
     name = entry.relative_name(name, code)
-    if str(code) not in sys.path:
-        sys.path.insert(0, str(code))
+    _current.import_first_from(code)
     with _current.stoppable():
         entry.make_runnable(entry.resolve(name, code, str(code)), code)
         steps.install(needs.find(code, name, settings.requirements), code, settings)

@@ -81,7 +81,7 @@ def import_module(uri: str, name: str = DEFAULT_MODULE_NAME) -> ModuleType:
     with _current.stoppable():
         fetch.fetch(os.fspath(uri), code, _current.region(), steps.run_tool)
     _install(needs.find(code, f"{name}.py", _current.job_settings().requirements), code)
-    sys.path[:] = [str(code), *(entry for entry in sys.path if entry != str(code))]
+    _current.import_first_from(code)
     sys.modules.pop(name, None)
     try:
         return importlib.import_module(name)
