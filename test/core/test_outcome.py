@@ -40,6 +40,8 @@ def test_a_failure_replaces_what_an_earlier_run_left(job):
             1,
             "r: no rows",
         ),
+        ("exit('missing:\\n  label\\n  text')", 1, "Error: missing: / label / text"),
+        ("exit('no rows\\nCheck the channel.')", 1, "Error: no rows / Check the channel."),
         ("print('no rows'); exit(137)", 137, "Error: no rows"),
         ("import json; json.loads('')", 1, "(char 0) (train.py, line 1)"),
         ("def f(): f()\nf()", 1, "RecursionError: maximum recursion depth exceeded"),
@@ -85,6 +87,41 @@ def test_the_reason_goes_on_with_code_hint_traceback_and_command(job):
 def test_the_cause_fits_in_what_sagemaker_shows(job, script):
     job.run(script)
     assert "needle" in job.cause and len(job.cause) <= 1024 and len(job.failure) < 12_000
+
+
+HYDRA_APP = "import hydra\n@hydra.main(version_base=None)\ndef main(config): config.absent\nmain()"
+
+
+def test_hydras_own_account_of_an_exception_is_understood(job):
+    job.run(HYDRA_APP)
+    assert "Error: omegaconf.errors.ConfigAttributeError: Key 'absent' is not" in job.cause
+    assert job.cause.endswith("(train.py, line 3, in main)")
+
+
+def test_a_key_that_hydra_does_not_know_is_named(job):
+    job.set(sagemaker_runtime_args="hydra", rate=1).run(HYDRA_APP)
+    assert "Error: Key 'rate' is not in struct" in job.cause and "name with +" in job.failure
+
+
+@pytest.mark.parametrize("columns", [70, 80, 300])
+def test_a_traceback_that_rich_draws_in_a_box_is_understood(job, columns):
+    job.env["COLUMNS"] = columns
+    job.run("""
+        import rich.traceback
+        rich.traceback.install(width=None)
+        def load(): raise ValueError("no label, " + "and more words " * 30)
+        try: {}["label"]
+        except KeyError: load()
+    """)
+    assert job.cause.startswith("ExecuteUserScriptError: ValueError: no label, and more")
+    assert (
+        "(train.py, line 3, in load), caused by KeyError: 'label' (train.py, line 4)" in job.cause
+    )
+
+
+def test_an_error_in_a_box_is_quoted_without_the_box(job):
+    job.run("import rich.panel; rich.print(rich.panel.Panel('no rows', title='Error')); exit(2)")
+    assert job.cause == "ExecuteUserScriptError: no rows"
 
 
 def test_an_exception_that_was_survived_is_not_blamed(job):

@@ -21,6 +21,9 @@ PIECES = [
     "Thread 0x1 (most recent call first):",
     "During handling of the above exception, another exception occurred:",
     "ERROR: no",
+    "╭── Traceback (most recent call last) ──╮",
+    "│ /code/train.py:3 in f │",
+    "│ /code/tra │",
     "-" * 74,
 ]
 outputs = st.lists(st.sampled_from(PIECES) | st.text(), max_size=12).map("\n".join)

@@ -9,7 +9,11 @@ OUT_OF_MEMORY = (
 )
 
 _HINTS = {
-    r"unrecognized arguments|no such option|Error parsing override|LexerNoViableAlt": (
+    r"To append to your config use": (
+        "Hydra's config has no such key. Start the hyperparameter's name with + to add it."
+    ),
+    r"unrecognized arguments|no such option|Could not consume arg|Unknown command line flag"
+    r"|Error parsing override|LexerNoViableAlt": (
         "Hyperparameters are passed as `--key value`. For store_true flags, lists or Hydra, set "
         "sagemaker_runtime_args to flags, equals or hydra. Or remove the hyperparameter."
     ),

@@ -20,9 +20,10 @@ _SAYS_ERROR = re.compile(
     r"\b(?:ERROR|FATAL|CRITICAL)\b|(?i:error|exception|fatal):|(?i:\bfailed\b|not found|no such )"
 )
 _NOISE = re.compile(
-    r"^[\s=*-]*$|^\[\.\.\.\]$|:\d+: \w*Warning: |^  .*\bwarn\(|^WARNING:|^\[notice|\d%\|"
+    r"^[\s=*│-]*$|^[╭╰]─|^\[\.\.\.\]$|:\d+: \w*Warning: |^  .*\bwarn\(|^WARNING:|^\[notice|\d%\|"
     rf"|^wandb: |HYDRA_FULL_ERROR|^\[rank\d+\]:\[W|^{re.escape(log.PREFIX)}"
 )
+_GOES_ON = re.compile(r"\s|[-*] |(?:Check|Did you mean|Hint|Make sure|Please|See|Try|Use)\b")
 _MEMBER_OF_A_GROUP = re.compile(r" +\| (\w[\w.]*(?::.*)?)$")
 _OPEN_MPI_RULE = re.compile("-{60,74}")
 _END_OF_BUILD = "[end of output]"
@@ -52,7 +53,8 @@ def explain(finished: Finished, code: Path) -> Finding | None:
             continue
         after = _telling(lines[traceback.end + 1 :])
         excerpt = lines[: traceback.end + 1 + _NEARBY][(traceback.chained_to or traceback).start :]
-        if finished.returncode == 1 and tracebacks.was_uncaught(traceback, code):
+        is_fatal = tracebacks.was_uncaught(traceback, code) or _is_restyled(traceback, lines)
+        if finished.returncode == 1 and is_fatal:
             return Finding(describe(traceback, lines, code), excerpt, at)
         if len(after) <= _NEARBY and not (after and traceback.is_aside):
             cause = describe(traceback, lines[: traceback.end + 1], code)
@@ -117,6 +119,12 @@ def _deciding_traceback(lines: list[str], code: Path) -> Traceback | None:
     return found[-1] if found else None
 
 
+def _is_restyled(traceback: Traceback, lines: list[str]) -> bool:
+    """Hydra and rich print a fatal exception themselves, without its outermost frames."""
+    is_last = len(lines) - traceback.end <= 2 * _NEARBY
+    return is_last and ("HYDRA_FULL_ERROR" in lines[-1] or "╭─" in lines[traceback.start])
+
+
 def _boxed(lines: list[str]) -> str:
     """Open MPI explains itself between two rules, and its first sentence says the most."""
     rules = [number for number, line in enumerate(lines) if _OPEN_MPI_RULE.fullmatch(line)]
@@ -126,7 +134,17 @@ def _boxed(lines: list[str]) -> str:
 
 
 def _telling(lines: list[str]) -> list[str]:
-    return [line.strip() for line in lines if not _NOISE.search(line)]
+    """What is no noise. A message of several lines counts as one."""
+    messages: list[list[str]] = []
+    is_open = False
+    for line in lines:
+        text, is_noise = line.strip("│ \t"), _NOISE.search(line)
+        if is_open and not is_noise and (_GOES_ON.match(line) or messages[-1][-1].endswith(":")):
+            messages[-1].append(text)
+        elif not is_noise:
+            messages.append([text])
+        is_open = not is_noise and len(messages[-1]) <= _NEARBY
+    return [" / ".join(shorten(text, 400) for text in message) for message in messages]
 
 
 def _last_words(streams: list[tuple[list[str], float]]) -> str:

@@ -8,8 +8,10 @@ import re
 from pathlib import Path
 from typing import NamedTuple, Sequence
 
-_HEADER = "Traceback (most recent call last):"
+_HEADER = "Traceback (most recent call last)"
 _FRAME = re.compile(r'  File "(?P<file>[^"]+)", line (?P<line>\d{1,9})(?:,? in (?P<function>.+))?$')
+_BOXED_FRAME = re.compile(r"(?P<file>/.+):(?P<line>\d{1,9}) ?in ?(?P<function>\S+)")
+_MOST_WRAPS = 4
 _EXCEPTION = re.compile(r"[^\W\d][\w.<>]*(?::|$)")
 _CHAINS = ("The above exception was the direct cause", "During handling of the above exception")
 _ASIDES = ("Exception ignored", "Exception in thread", "--- Logging error")
@@ -42,19 +44,33 @@ def find_tracebacks(lines: Sequence[str]) -> list[Traceback]:
     frames: list[Frame] = []
     start, prefix = 0, ""
     for number, line in enumerate(lines):
-        frame = _FRAME.search(line) if 'File "' in line else None
+        framed = _frame_at(lines, number)
         if _HEADER in line:
             frames = []
-        elif frame:
+        elif framed:
             if not frames:
                 start = number - 1 if number and _HEADER in lines[number - 1] else number
-                prefix = line[: frame.start()]
-            frames.append(_frame(frame))
+                prefix = framed[0]
+            frames.append(framed[1])
         elif frames and line.startswith(prefix) and _EXCEPTION.match(line, len(prefix)):
             traceback = Traceback(frames, line[len(prefix) :], start, number, prefix)
             found.append(_in_context(traceback, lines, found[-1] if found else None))
             frames = []
     return found
+
+
+def _frame_at(lines: Sequence[str], number: int) -> tuple[str, Frame] | None:
+    """The line's prefix and its frame, as Python prints it, or as rich wraps it in a box."""
+    line = lines[number]
+    if 'File "' in line and (found := _FRAME.search(line)):
+        return line[: found.start()], _frame(found)
+    prefix, is_boxed, _ = line.partition("│ /")
+    unwrapped = ""
+    for piece in lines[number : number + _MOST_WRAPS] if is_boxed else ():
+        unwrapped += piece[len(prefix) :].strip("│ ")
+        if found := _BOXED_FRAME.fullmatch(unwrapped):
+            return prefix, _frame(found)
+    return None
 
 
 def _frame(match: re.Match[str]) -> Frame:
