@@ -18,9 +18,9 @@ _URL_PASSWORD = r"(://[^\s/:@]*:)(?!\d+/)[^\s\"']+(?=@[\w.\[-])"
 _URL_TOKEN = r"(https?://)[^\s/:@*]{16,}(?=@)"
 _URL_SIGNATURE = r"(?i)([?&](?:[\w-]*[_-])?(?:token|signature|sig|password|api_?key)=)[^\s&\"']+"
 
-_STEMS = ("pass", "pwd", "secret", "cred", "token", "key", "auth", "_pat", "hook", "connect")
+_STEMS = ("pass", "pw", "secret", "cred", "token", "key", "auth", "_pat", "hook", "connect")
 _SECRET_WORDS = ("password", "passwd", "passphrase", "secret", "secrets", "apikey", "credentials")
-_SECRET_LAST_WORDS = ("pwd", "creds", "credential", "authorization")
+_SECRET_LAST_WORDS = ("pw", "pwd", "creds", "credential", "authorization")
 _ABOUT_A_SECRET = ("path", "file", "dir", "name", "id", "arn", "url", "uri", "length", "type")
 _OF_A_MODEL = (
     "pad eos bos unk sep cls mask max min num n per start end stop special image next class "
@@ -138,7 +138,9 @@ def _mask_value(value: object) -> object:
         return mask_named(value)
     if isinstance(value, list):
         return [_mask_value(item) for item in value]
-    return mask(value) if isinstance(value, str) else value
+    if isinstance(value, str) and (masked := mask(value)) != value:
+        return masked
+    return value  # Itself, since its class may say how it is spelled.
 
 
 def mask_command(argv: Iterable[str]) -> str:

@@ -74,6 +74,14 @@ def test_each_trial_gets_the_base_config_with_its_values(cli, tmp_path):
     assert b"sesame" not in stored_bytes(tmp_path / "logs") and "sesame" not in run.log
 
 
+def test_a_secret_elsewhere_does_not_respell_the_base_config(cli, tmp_path):
+    base = "lr: 0\namp: off\nsteps: 10_000\n"
+    grid = "base_config: base.yaml\ngrid: {lr: [0]}"
+    write_files(tmp_path, {"code/train.py": "", "base.yaml": base, "grid.yaml": grid})
+    assert cli(*SWEEP, "-e", "HF_TOKEN=open-sesame").code == 0
+    assert (tmp_path / "out/trial-0001/config.yaml").read_text() == base
+
+
 def test_a_flag_beats_the_grid_file_which_beats_the_job_file(cli, tmp_path, control):
     job = "entry_point: code/train.py\nhyperparameters: {a: job, b: job, c: job, x: job}"
     grid = "constants: {b: grid, c: grid}\ngrid: {x: [1]}"
