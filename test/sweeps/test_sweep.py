@@ -138,6 +138,27 @@ def test_a_killed_sweep_resumes_once_its_last_job_has_stopped(cli, tmp_path, con
     assert not list((tmp_path / "out").rglob(".work"))
 
 
+@pytest.mark.parametrize("signum", [signal.SIGINT, signal.SIGKILL])
+def test_a_resumed_trial_keeps_the_score_that_it_had_reported(cli, tmp_path, signum):
+    script = """
+        import os, pathlib, threading
+        done = pathlib.Path(os.environ["SM_MODEL_DIR"], "../checkpoints/done").resolve()
+        if not done.exists():
+            print("score=7")
+            done.touch()
+            threading.Event().wait()
+    """
+    write_files(tmp_path, {"code/train.py": script, "grid.yaml": SCORE + "grid: {x: [1]}"})
+    run = cli(*SWEEP, wait=False)
+    trial = tmp_path / "out/trial-0001"
+    wait_until((trial / "checkpoints/done").exists, "the checkpoint")
+    run.send_signal(signum)
+    run.wait()
+    assert cli(*SWEEP).code == 0
+    assert result(tmp_path / "out")["best"]["metrics"] == {"score": 7}
+    assert len((trial / "metrics.jsonl").read_text().splitlines()) == 1
+
+
 def test_a_trial_that_used_up_its_time_is_finished_and_may_be_best(cli, tmp_path):
     script = "import threading; print('score=1'); threading.Event().wait()"
     write_files(tmp_path, {"code/train.py": script, "grid.yaml": SCORE + "grid: {x: [1]}"})

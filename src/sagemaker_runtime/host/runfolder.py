@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import fcntl
+import itertools
 import json
 import os
 import shutil
@@ -52,6 +53,7 @@ class RunFolder:
         self.logs = path / "logs"
         self.metrics = path / "metrics.jsonl"
         self.report = path / "report.html"
+        self._earlier_metrics = path / ".earlier-metrics.jsonl"
         self.work = path / ".work"
         """Private, and there only while the job runs: it holds the hyperparameters unmasked."""
 
@@ -80,6 +82,17 @@ class RunFolder:
         self.logs.mkdir()
         self.work.mkdir(mode=0o700)
         self.checkpoints.mkdir(exist_ok=True)
+
+    def carry_metrics_over(self) -> None:
+        """Let the next run's values follow this one's. From its checkpoints it may report none."""
+        from sagemaker_runtime.host import records
+
+        if self.result.exists():
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copyfile(self.metrics, self._earlier_metrics)
+        elif self.work.exists():  # The command was killed.
+            with records.found(self.path) as hosts, open(self._earlier_metrics, "ab") as file:
+                file.write(record.as_lines(row for row, _ in records.recorded_values(hosts)))
 
     def _refuse_unless_ours(self) -> None:
         if not self.path.exists() or (self.path / MARKER).exists():
@@ -120,6 +133,7 @@ class RunFolder:
             result = self._with_observations(result, chosen.metrics)
         write_json(self.result, {"format": FORMAT, **vars(result)})
         remove_tree(self.work)
+        self._earlier_metrics.unlink(missing_ok=True)
         return result
 
     def _with_observations(self, result: Result, definitions: Mapping[str, str]) -> Result:
@@ -132,7 +146,8 @@ class RunFolder:
                     values = records.recorded_values(hosts)
                 else:
                     values = records.logged_values(self.logs, definitions)
-                last = records.write_values(values, self.metrics)
+                earlier = record.read_with_lines(self._earlier_metrics)
+                last = records.write_values(itertools.chain(earlier, values), self.metrics)
                 result = dataclasses.replace(result, metrics=last)
                 self.write_report(result, hosts)
         except Exception as error:  # Whatever a job did to its record, it keeps its result.

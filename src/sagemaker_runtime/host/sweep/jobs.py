@@ -54,6 +54,7 @@ class TrialJobs:
 
     def prepare(self, trial: Trial) -> JobSpec:
         """The config that stays is masked. If that alters it, the job reads a private one."""
+        runfolder.RunFolder(trial.folder).carry_metrics_over()
         content = self.plan.config(trial)
         if content is not None:
             masked = masking.mask_named(content)
