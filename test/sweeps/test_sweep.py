@@ -44,6 +44,24 @@ def test_the_best_trial_is_one_that_completed_with_a_number(cli, tmp_path, contr
     assert cli("report", "out").code == 0 and (out / "report.html").read_text() == page
 
 
+def test_a_regex_that_misreads_a_trials_score_is_pointed_out(cli, tmp_path, control):
+    grid = SCORE.replace("\\S", "[0-9.]") + "grid: {x: [3e-05, 0.4]}"
+    write_files(tmp_path, {"grid.yaml": grid})
+    words = "cuts off exponents, in trial-0001"
+    assert f'Finding: The regex of "score" {words}\n' in cli(*SWEEP).out
+    assert words in (tmp_path / "out/report.html").read_text()
+
+
+def test_a_failed_trial_runs_again_as_the_last_lines_say(cli, tmp_path, control):
+    write_files(tmp_path, {"grid.yaml": "grid: {x: [1, crash]}"})
+    said = cli(*SWEEP).out
+    assert "Failed: trial-0002, ExecuteUserScriptError: ValueError: diverged" in said
+    assert "delete its result.json" in said
+    (tmp_path / "out/trial-0002/result.json").unlink()
+    cli(*SWEEP)
+    assert control.starts == ["1", "crash", "crash"]
+
+
 def test_each_trial_gets_the_base_config_with_its_values(cli, tmp_path):
     files = {
         "code/train.py": SAVES_ITS_CONFIG,

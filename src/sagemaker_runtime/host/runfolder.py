@@ -12,7 +12,7 @@ import shutil
 import time
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any, Iterable, Iterator, Mapping
+from typing import Any, Iterable, Iterator, Mapping, Sequence
 
 from sagemaker_runtime import log, masking, textfiles
 from sagemaker_runtime.errors import ClientError
@@ -40,6 +40,7 @@ class Result:
     started_at: str
     ended_at: str
     seconds: float
+    findings: Sequence[str] = ()
 
 
 class RunFolder:
@@ -149,13 +150,13 @@ class RunFolder:
                 earlier = record.read_with_lines(self._earlier_metrics)
                 last = records.write_values(itertools.chain(earlier, values), self.metrics)
                 result = dataclasses.replace(result, metrics=last)
-                self.write_report(result, hosts)
+                result = dataclasses.replace(result, findings=self.write_report(result, hosts))
         except Exception as error:  # Whatever a job did to its record, it keeps its result.
             log.warning(f"cannot write the metrics and the report of {result.name}: {error}")
         return result
 
-    def write_report(self, result: Result, hosts: Iterable[Path]) -> None:
-        """`hosts` are the folders of their records."""
+    def write_report(self, result: Result, hosts: Iterable[Path]) -> list[str]:
+        """`hosts` are the folders of their records. Returns the titles of the findings."""
         from sagemaker_runtime.host import records
         from sagemaker_runtime.host.report import run
 
@@ -170,6 +171,7 @@ class RunFolder:
         )
         loaded = records.with_logged_values([record.load(host) for host in hosts], self.metrics)
         run.write(self.report, facts, loaded)
+        return run.finding_titles(loaded)
 
     def read_result(self) -> Result:
         names = [field.name for field in dataclasses.fields(Result)]

@@ -111,6 +111,10 @@ def _findings(records: Sequence[Record]) -> Html | None:
     return None
 
 
+def finding_titles(records: Sequence[Record]) -> list[str]:
+    return list(dict.fromkeys(finding.title for _, finding in _all_findings(records)))
+
+
 def _all_findings(records: Sequence[Record]) -> Iterator[tuple[str, Finding]]:
     for record in records:
         for finding in (*findings.of_metrics(record), *bottlenecks.of_resources(record)):

@@ -37,10 +37,12 @@ def _page(summary: Summary, folder: Path) -> str:
     }
     effects = list(_effects(summary)) if objective else []
     curves = list(_curves(summary, entries, folder))
+    findings = [tag("p", each, class_="card finding") for each in summaries.findings(summary)]
     return page.document(
         summary["name"],
         page.header(summary["name"], summary["status"], facts),
         _best(summary, folder) if summary.get("best") else None,
+        page.section("Findings", page.grid(findings)) if findings else None,
         page.section("What mattered", page.grid(effects)) if effects else None,
         page.section("Metrics", page.grid(curves)) if curves else None,
         page.section("Trials", _table(summary, entries, folder)),

@@ -11,7 +11,7 @@ from typing import Any, Dict, Iterable, Sequence
 from sagemaker_runtime import masking
 from sagemaker_runtime.host.runfolder import RunFolder, read_json
 from sagemaker_runtime.host.screen import shown
-from sagemaker_runtime.host.sweep.folder import FORMAT
+from sagemaker_runtime.host.sweep.folder import FORMAT, named
 from sagemaker_runtime.host.sweep.trials import Objective, Plan, Trial, spell, spell_all
 from sagemaker_runtime.job import hyperparameters
 from sagemaker_runtime.observe import units
@@ -57,6 +57,7 @@ def _entry(trial: Trial, of_the_sweep: str) -> Entry:
         "metrics": result.metrics if result else {},
         "seconds": result and result.seconds,
         "failure_reason": result and result.failure_reason,
+        "findings": list(result.findings) if result else [],
     }
 
 
@@ -138,11 +139,15 @@ def as_text(summary: Summary, folder: Path) -> str:
     varied, metrics, entries = summary["varied"], metric_names(summary), ranked(summary)
     rows = [["trial", "status", *map(spell, (*varied, *metrics)), "time"]]
     for entry in entries[:_ROWS_ON_SCREEN]:
-        rows.append([entry["folder"], entry["status"], *cells(entry, varied, metrics)])
+        status = entry["status"] + " early" * entry["stopped_early"]
+        rows.append([entry["folder"], status, *cells(entry, varied, metrics)])
     lines = _aligned(rows)
     if len(entries) > _ROWS_ON_SCREEN:
         lines.append(f"... and {len(entries) - _ROWS_ON_SCREEN:,} more in trials.csv")
-    lines += ["", f"Trials: {tally(summary)}"]
+    lines += ["", *(f"Finding: {each}" for each in findings(summary)), f"Trials: {tally(summary)}"]
+    if failed := next((entry for entry in entries if entry["status"] == "Failed"), None):
+        lines.append(f"Failed: {failed['folder']}, {spell(cause(failed))}")
+        lines.append("        To run a trial again, delete its result.json and repeat the command.")
     if best := summary.get("best"):
         given = best["hyperparameters"].items()
         own = {key: value for key, value in given if not hyperparameters.is_reserved(key)}
@@ -153,6 +158,15 @@ def as_text(summary: Summary, folder: Path) -> str:
         lines.append(f"Best:   none, since no trial completed with a number for {metrics[0]}")
     lines.append(f"Report: {shown(folder / 'report.html')}")
     return "\n".join(lines)
+
+
+def findings(summary: Summary) -> list[str]:
+    """Each once, with its trials. A regex that misreads, say, makes the wrong trial the best."""
+    trials: dict[str, list[str]] = {}
+    for entry in summary["trials"]:
+        for title in entry["findings"]:
+            trials.setdefault(title, []).append(entry["folder"])
+    return [f"{spell(title)}, in {named(folders)}" for title, folders in trials.items()]
 
 
 def tally(summary: Summary) -> str:
