@@ -189,7 +189,12 @@ def test_a_trial_that_used_up_its_time_is_finished_and_may_be_best(cli, tmp_path
 
 def test_a_change_is_named_and_nothing_is_touched(cli, tmp_path):
     grid = "base_config: base.yaml\ngrid: {lr: [1]}\n"
-    files = {"code/train.py": "", "code/net.py": "", "base.yaml": "lr: 0\nn: 1", "grid.yaml": grid}
+    files = {
+        "code/train.py": "",
+        "code/net.json": "",
+        "base.yaml": "lr: 0\nn: 1",
+        "grid.yaml": grid,
+    }
     write_files(tmp_path, files)
     assert cli(*SWEEP).code == 0
     before = stored_bytes(tmp_path / "out")
@@ -203,9 +208,24 @@ def test_a_change_is_named_and_nothing_is_touched(cli, tmp_path):
         run = cli(*SWEEP, *flags)
         assert run.code == 1 and named in run.log
         assert stored_bytes(tmp_path / "out") == before
-    write_files(tmp_path, {"grid.yaml": f"# Again\n{grid}launch: {{time: 5}}", "code/net.py": "#"})
+    write_files(
+        tmp_path, {"grid.yaml": f"# Again\n{grid}launch: {{time: 5}}", "code/net.json": "{}"}
+    )
     run = cli(*SWEEP)
-    assert run.code == 0 and "Warning: net.py changed" in run.log and "started" not in run.log
+    assert run.code == 0 and "Warning: net.json changed" in run.log and "started" not in run.log
+
+
+def test_a_sweep_that_has_only_failed_takes_the_mended_script(cli, tmp_path):
+    write_files(tmp_path, {"code/train.py": "import pandsa", "grid.yaml": "grid: {x: [1, 2]}"})
+    assert cli(*SWEEP).code == 1 and "started" not in cli(*SWEEP).log
+    write_files(tmp_path, {"code/train.py": ""})
+    assert cli(*SWEEP).code == 0 and statuses(tmp_path / "out") == ["Completed"] * 2
+    assert "changed" not in cli(*SWEEP).log
+
+
+def test_swapped_arguments_are_pointed_out(cli):
+    run = cli("sweep", "train.py", "grid.yaml")
+    assert run.code == 2 and "train.py is a script" in run.log
 
 
 def test_a_dry_run_lists_the_trials_and_writes_nothing(cli, tmp_path):

@@ -26,7 +26,7 @@ from sagemaker_runtime.supervise import stops
 
 
 def add_arguments(parser: argparse.ArgumentParser, file: str, purpose: str, parallel: str) -> None:
-    parser.add_argument("plan", type=Path, metavar=file, help=purpose)
+    parser.add_argument("plan", type=_plan_file, metavar=file, help=purpose)
     parser.add_argument(
         "--max-parallel",
         type=options.count,
@@ -34,6 +34,12 @@ def add_arguments(parser: argparse.ArgumentParser, file: str, purpose: str, para
         help=f"how many trials run at once (default: {parallel})",
     )
     options.add_job_arguments(parser)
+
+
+def _plan_file(text: str) -> Path:
+    if text.endswith((".py", ".sh")):
+        raise argparse.ArgumentTypeError(f"{text} is a script. Name this file first, then that.")
+    return Path(text)
 
 
 def main(plan: Plan, given: argparse.Namespace) -> int:
@@ -113,11 +119,24 @@ def _begin_or_resume(
         raise folder.refusal(changes)
     trials = folder.trials(plan)
     edited = [name for name, digest in before["code"].items() if code.get(name) != digest]
+    if edited and _has_only_failed(trials):
+        log.info(f"{folders.named(edited)} changed, so the failed trials run again.")
+        for trial in trials:
+            runfolder.RunFolder(trial.folder).result.unlink(missing_ok=True)
+            trial.result = None
+        folder.define(before["name"], definition, code)
+        return before["name"], trials
     if entry_point in edited and not _only_collects(plan, trials, folder):
         raise folder.refusal([entry_point])
     if edited:
         log.warning(f"{folders.named(edited)} changed since this sweep began.")
     return before["name"], trials
+
+
+def _has_only_failed(trials: list[Trial]) -> bool:
+    """Then there is no result that mended code could fail to be comparable with."""
+    statuses = {trial.status for trial in trials}
+    return "Failed" in statuses and statuses <= {"Failed", "Stopped"}
 
 
 def _only_collects(plan: Plan, trials: list[Trial], folder: SweepFolder) -> bool:

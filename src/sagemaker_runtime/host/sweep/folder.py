@@ -12,7 +12,7 @@ import json
 import os
 import tarfile
 from pathlib import Path
-from typing import Any, Iterator, Mapping
+from typing import IO, Any, Iterator, Mapping
 
 from sagemaker_runtime import log, masking
 from sagemaker_runtime.errors import ClientError
@@ -26,6 +26,7 @@ from sagemaker_runtime.observe import record
 FORMAT = 1
 
 _MOST_NAMED = 5
+_CODE_OR_SETTINGS = (".py", ".sh", ".yaml", ".yml", ".json", ".toml", ".cfg", ".ini", ".txt")
 
 
 class SweepFolder:
@@ -69,6 +70,9 @@ class SweepFolder:
 
     def begin(self, name: str, definition: Mapping[str, Any], code: Mapping[str, str]) -> None:
         self._journal.write_bytes(b"")
+        self.define(name, definition, code)
+
+    def define(self, name: str, definition: Mapping[str, Any], code: Mapping[str, str]) -> None:
         identity = {"name": name, "definition": _flat(definition), "code": code}
         runfolder.write_json(self._identity, {"format": FORMAT, **identity})
 
@@ -133,16 +137,23 @@ def _flat(definition: Mapping[str, Any]) -> dict[str, str]:
 
 
 def code_digests(source: str, entry_point: str) -> dict[str, str]:
-    """Of the entry point and the Python files in a tarball. `train` reports one that is bad."""
+    """Of the entry point, code and settings in a tarball. `train` reports one that is bad."""
     digests = {}
     with contextlib.suppress(OSError, EOFError, tarfile.TarError), tarfile.open(source) as archive:
         for member in archive:
             name = os.path.normpath(member.name)
-            is_code = member.isfile() and (name.endswith(".py") or name == entry_point)
+            is_code = member.isfile() and (name.endswith(_CODE_OR_SETTINGS) or name == entry_point)
             content = archive.extractfile(member) if is_code else None
             if content:
-                digests[name] = hashlib.sha256(content.read()).hexdigest()[:16]
+                digests[name] = _digest(content)
     return digests
+
+
+def _digest(file: IO[bytes]) -> str:
+    digest = hashlib.sha256()
+    while chunk := file.read(1 << 20):
+        digest.update(chunk)
+    return digest.hexdigest()[:16]
 
 
 def named(names: list[str]) -> str:
