@@ -48,6 +48,17 @@ def test_a_sweep_goes_on_after_the_quota_stopped_it(sagemaker, sweep, tmp_path):
     assert statuses(tmp_path) == ["Completed"] * len(sagemaker.jobs)
 
 
+def test_a_sweep_waits_for_its_own_trials_to_free_the_quota(sagemaker, sweep, tmp_path):
+    sagemaker.first_status, sagemaker.quota = "InProgress", 2
+    run = sweep(wait=False)
+    run.wait_for_output("trials run 2 at a time")
+    sagemaker.first_status, sagemaker.quota = "Completed", 3
+    for name in list(sagemaker.jobs):
+        sagemaker.set_status("Completed", name)
+    assert run.wait() == 0, run.log
+    assert statuses(tmp_path) == ["Completed"] * len(sagemaker.jobs)
+
+
 def test_ctrl_c_stops_every_trial(sagemaker, sweep, tmp_path):
     sagemaker.first_status = "InProgress"
     run = sweep(wait=False)

@@ -21,6 +21,10 @@ SEE_OUR_FILES = ("local", "slurm")
 """Their jobs can open our paths. The others' jobs get files through channels, in /opt/ml."""
 
 
+class NoRoom(ClientError):
+    """`start` met a quota, and may succeed once another job has ended."""
+
+
 class Backend(Protocol):
     def plan(self, spec: JobSpec) -> str:
         """What `start` would do, masked. Changes nothing."""

@@ -12,7 +12,7 @@ from pathlib import Path
 from sagemaker_runtime import log
 from sagemaker_runtime.errors import ClientError, JobStopped
 from sagemaker_runtime.host import runfolder
-from sagemaker_runtime.host.backends import Backend
+from sagemaker_runtime.host.backends import Backend, NoRoom
 from sagemaker_runtime.host.runfolder import Result
 from sagemaker_runtime.host.spec import JobSpec
 from sagemaker_runtime.host.sweep.jobs import TrialJobs
@@ -120,8 +120,16 @@ class Scheduler:
         return trial
 
     def _start(self, batch: list[tuple[Trial, JobSpec]]) -> None:
-        with stops.interrupting():  # A start may download a channel, or wait for a quota.
-            self._backend.start([spec for _, spec in batch])
+        try:
+            with stops.interrupting():  # A start may download or upload a channel.
+                self._backend.start([spec for _, spec in batch])
+        except NoRoom:
+            if not self._busy:
+                raise
+            self._slots = self._busy
+            self._waiting.extendleft(trial for trial, _ in reversed(batch))
+            log.info(f"The quota is used up, so trials run {self._slots} at a time.")
+            return
         self._running.update((spec.out, (trial, spec)) for trial, spec in batch)
         for trial, spec in batch:
             if len(batch) == 1:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from sagemaker_runtime import aws, log
 from sagemaker_runtime.errors import ClientError
 from sagemaker_runtime.host import runfolder
+from sagemaker_runtime.host.backends import NoRoom
 from sagemaker_runtime.host.backends.sagemaker import request
 from sagemaker_runtime.host.spec import JobSpec
 
@@ -80,7 +81,7 @@ def create(client: Any, spec: JobSpec) -> None:
             log.info(f"Submitted {spec.name}, on {spec.hosts} x {instance_type}.")
             return
     advice = "Add an --instance-type, run fewer jobs at once, or ask AWS for a higher quota."
-    raise ClientError("\n  ".join(["no instance type is within the quota:", *reasons, advice]))
+    raise NoRoom("\n  ".join(["no instance type is within the quota:", *reasons, advice]))
 
 
 def _exists(client: Any, name: str) -> bool:
