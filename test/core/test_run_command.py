@@ -1,11 +1,18 @@
 """`sagemaker-runtime run` on one local host."""
 
+import functools
 import json
 import signal
 
 import pytest
 
-from support.jobs import REPORTS_WHAT_IT_SEES, SAVES_ON_SIGTERM, read_tarball, write_files
+from support.jobs import (
+    REPORTS_WHAT_IT_SEES,
+    SAVES_ON_SIGTERM,
+    WAIT_FOR_EVER,
+    read_tarball,
+    write_files,
+)
 from support.processes import is_alive, wait_until
 
 
@@ -68,6 +75,28 @@ def test_ctrl_c_stops_the_job_and_packs_its_model(cli, tmp_path):
     assert run.wait() == 130
     assert result(tmp_path / "out")["status"] == "Stopped"
     assert read_tarball(tmp_path / "out/model.tar.gz") == {"checkpoint": b"saved"}
+
+
+def test_closing_the_terminal_stops_the_job_and_packs_its_model(cli, tmp_path):
+    write_files(tmp_path, {"train.py": SAVES_ON_SIGTERM})
+    as_at_a_terminal = functools.partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)
+    run = cli("run", "train.py", "--out", "out", wait=False, preexec_fn=as_at_a_terminal)
+    run.wait_for_output("ready")
+    run.send_signal(signal.SIGHUP)
+    assert run.wait() == 143 and result(tmp_path / "out")["status"] == "Stopped"
+    assert read_tarball(tmp_path / "out/model.tar.gz") == {"checkpoint": b"saved"}
+
+
+def test_a_third_ctrl_c_kills_a_script_that_ignores_the_stop(cli, tmp_path):
+    script = "import os, signal; print(os.getpid()); signal.signal(15, signal.SIG_IGN)\n"
+    write_files(tmp_path, {"train.py": script + WAIT_FOR_EVER})
+    run = cli("run", "train.py", "--out", "out", wait=False)
+    for cue in ("ready", "Passed SIGTERM on", "once more to kill it"):
+        run.wait_for_output(cue)
+        assert is_alive(run.out.split()[0])
+        run.send_signal(signal.SIGINT)
+    assert run.wait() == 130 and result(tmp_path / "out")["status"] == "Stopped"
+    assert not is_alive(run.out.split()[0])
 
 
 def test_the_job_does_not_outlive_a_killed_command(cli, tmp_path):

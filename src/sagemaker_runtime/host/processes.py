@@ -11,6 +11,7 @@ from typing import IO, Any, Callable, Mapping, NamedTuple, Sequence
 
 from sagemaker_runtime import console, masking
 from sagemaker_runtime.errors import shell_status
+from sagemaker_runtime.host import interrupts
 from sagemaker_runtime.host.runfolder import RunFolder
 from sagemaker_runtime.host.spec import JobSpec
 from sagemaker_runtime.job.layout import Layout
@@ -20,6 +21,7 @@ STOP = "stop"
 
 _KILL_AFTER_GRACE = 10.0  # With the default grace, that is SageMaker's 120 seconds.
 TO_FAIL_BY_THEMSELVES = 5.0  # A host that sees its peer fail gives a better reason than a stop.
+_GLANCE = 0.1
 _LONGEST_LINE = 1 << 16
 _NEVER = float("inf")
 
@@ -106,7 +108,8 @@ def _wait(
     is_stopping = was_stopped = False
     fault = None
     while len(exits) < len(running):
-        event = stops.next_event(inbox, min(min(stop_at, kill_at) - time.monotonic(), 3600))
+        longest = _GLANCE if is_stopping else 3600
+        event = stops.next_event(inbox, min(min(stop_at, kill_at) - time.monotonic(), longest))
         now = time.monotonic()
         if isinstance(event, HostExit):
             exits.append(event)
@@ -119,7 +122,7 @@ def _wait(
             stop_at, kill_at = _NEVER, now + grace + _KILL_AFTER_GRACE
             for process in running:
                 process.terminate()
-        elif now >= kill_at:
+        elif now >= kill_at or interrupts.user_insists():
             kill_at = _NEVER
             for process in running:
                 process.kill()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from sagemaker_runtime.host import backends, options
+from sagemaker_runtime.host import backends, interrupts, options
 from sagemaker_runtime.host.runfolder import Result, RunFolder
 from sagemaker_runtime.host.screen import say, shown
 from sagemaker_runtime.host.spec import JobSpec
@@ -24,7 +24,7 @@ def main(given: argparse.Namespace) -> int:
         say(backend.plan(spec))
         return 0
     backends.refuse_if_awaited(spec.out, request.backend)
-    with stops.handled():
+    with interrupts.handled(request.backend):
         with stops.interrupting():
             backend.start([spec])
         ended = backend.poll(0)

@@ -11,7 +11,7 @@ from typing import Any
 
 from sagemaker_runtime import log, textfiles
 from sagemaker_runtime.errors import ClientError
-from sagemaker_runtime.host import backends, options, packing, runfolder
+from sagemaker_runtime.host import backends, interrupts, options, packing, runfolder
 from sagemaker_runtime.host.backends import Backend
 from sagemaker_runtime.host.options import Request
 from sagemaker_runtime.host.screen import say, shown
@@ -66,7 +66,7 @@ def run(plan: Plan, request: Request, backend: Backend, parallel: int | None) ->
     if request.dry_run:
         say(_dry_run(jobs, backend, min(slots, plan.size) if plan.needs_results else plan.size))
         return 0
-    with stops.handled(), folder.claimed(), contextlib.ExitStack() as stack:
+    with interrupts.handled(request.backend), folder.claimed(), contextlib.ExitStack() as stack:
         with stops.interrupting():
             snapshot = folder.work / packing.SOURCE_NAME
             stack.callback(snapshot.unlink, missing_ok=True)
