@@ -13,6 +13,7 @@ from support.containers import IMAGE, MPI_IMAGE, Containers
 from support.jobs import (
     REPORTS_WHAT_IT_SEES,
     SAVES_ON_SIGTERM,
+    WAIT_FOR_EVER,
     read_tarball,
     tarball,
     write_files,
@@ -81,6 +82,16 @@ def test_ctrl_c_stops_the_job_and_no_secret_was_on_a_command_line(containers, tm
     assert run.wait() == 130
     assert runs.result(out)["status"] == "Stopped"
     assert runs.model(out) == {"checkpoint": b"saved"}
+
+
+def test_a_third_ctrl_c_kills_the_container(containers, tmp_path, out):
+    script = "import signal; signal.signal(15, signal.SIG_IGN)\n" + WAIT_FOR_EVER
+    write_files(tmp_path, {"train.py": script})
+    run = containers.start("train.py")
+    for cue in ("ready", "Passed SIGTERM on", "once more to kill it"):
+        run.wait_for_output(cue)
+        run.send_signal(signal.SIGINT)
+    assert run.wait() == 130 and runs.result(out)["status"] == "Stopped"
 
 
 def test_a_stop_while_the_container_starts_is_not_lost(containers, tmp_path, out):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
 import subprocess
 import threading
 import time
@@ -31,6 +32,8 @@ class HostCommand(NamedTuple):
     argv: Sequence[str]
     env: Mapping[str, str]
     layout: Layout
+    kill_signal: int = signal.SIGKILL
+    """What makes it end its job at once."""
 
 
 class HostExit(NamedTuple):
@@ -65,11 +68,11 @@ def run(
         lifeline, held = os.pipe()
         stack.callback(os.close, held)
         stack.callback(os.close, lifeline)
-        running = []
+        running = {}
         for command in commands:
             label = f"[{command.host}] ".encode() if len(commands) > 1 else b""
             log = _Log(RunFolder(spec.out).log(command.host).open("ab", buffering=0), label, show)
-            running.append(_start(command, log, inbox, lifeline, lock))
+            running[_start(command, log, inbox, lifeline, lock)] = command.kill_signal
         return _wait(running, inbox, spec.max_run or _NEVER, grace)
 
 
@@ -101,7 +104,10 @@ def _start(
 
 
 def _wait(
-    running: list[subprocess.Popen[bytes]], inbox: stops.Inbox[Any], max_run: float, grace: float
+    running: Mapping[subprocess.Popen[bytes], int],
+    inbox: stops.Inbox[Any],
+    max_run: float,
+    grace: float,
 ) -> Ending:
     exits: list[HostExit] = []
     stop_at, kill_at = time.monotonic() + max_run, _NEVER
@@ -122,10 +128,13 @@ def _wait(
             stop_at, kill_at = _NEVER, now + grace + _KILL_AFTER_GRACE
             for process in running:
                 process.terminate()
-        elif now >= kill_at or interrupts.user_insists():
+        elif now >= kill_at:
             kill_at = _NEVER
             for process in running:
                 process.kill()
+        elif interrupts.user_insists():
+            for process, signum in running.items():
+                process.send_signal(signum)
     return Ending(exits, was_stopped, fault)
 
 

@@ -73,7 +73,7 @@ class ContainerBackend(AttachedBackend):
             arguments = _run_arguments(spec, host, layout, mounts, network.get(host, []))
             name = _container_name(spec, host)
             order = guard.Order(engine.program, name, arguments, environment, grace, tidy_up)
-            commands.append(HostCommand(host, *order.command(), layout))
+            commands.append(HostCommand(host, *order.command(), layout, guard.KILL))
         return commands
 
 

@@ -14,11 +14,14 @@ import subprocess
 import tempfile
 import threading
 import time
-from typing import IO, Mapping, NamedTuple, Sequence
+from typing import IO, Callable, Mapping, NamedTuple, Sequence
 
 from sagemaker_runtime import helper
 from sagemaker_runtime.errors import shell_status
 from sagemaker_runtime.supervise import init, stops
+
+KILL = signal.SIGUSR1
+"""Cuts a stop's grace short. SIGKILL would end only us, and leave the container."""
 
 _ORDER_VARIABLE = "SMRT_CONTAINER"
 _AFTER_GRACE = 5.0  # `train` enforces the grace. This is for an image that cannot.
@@ -47,6 +50,8 @@ def main() -> int:
     order = Order(*json.loads(os.environ.pop(_ORDER_VARIABLE)))
     lifeline = int(os.environ.pop(init.LIFELINE_VARIABLE))
     is_abandoned = threading.Event()
+    kills: list[int] = []
+    signal.signal(KILL, lambda signum, _: kills.append(signum))
 
     def watch_starter() -> None:
         os.read(lifeline, 1)
@@ -58,7 +63,7 @@ def main() -> int:
         client, started = _start(order, env_file), time.monotonic()
         threading.Thread(target=lambda: inbox.put(client.wait()), daemon=True).start()
         if isinstance(stops.next_event(inbox, math.inf), stops.Stop):
-            _stop(order, client, started)
+            _stop(order, client, started, lambda: bool(kills))
         if is_abandoned.is_set():  # The client dies with its reader, but the job keeps its grace.
             _quietly(order, "stop", "-t", f"{order.grace:.0f}", order.name)
         _quietly(order, "rm", "--force", "--volumes", order.name)
@@ -91,12 +96,14 @@ def _start(order: Order, env_file: IO[bytes]) -> subprocess.Popen[bytes]:
     )
 
 
-def _stop(order: Order, client: subprocess.Popen[bytes], started: float) -> None:
+def _stop(
+    order: Order, client: subprocess.Popen[bytes], started: float, is_urgent: Callable[[], bool]
+) -> None:
     """A container that is only starting may not exist, or listen yet, so it is told again."""
     deadline = time.monotonic() + order.grace + _AFTER_GRACE
     has_heard = False
     while True:
-        if time.monotonic() > deadline:
+        if time.monotonic() > deadline or is_urgent():
             _quietly(order, "kill", order.name)
         elif not has_heard:
             has_heard = _quietly(order, "kill", "--signal=TERM", order.name)
