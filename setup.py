@@ -5,6 +5,11 @@ from pathlib import Path
 from setuptools import setup
 from setuptools.command.build_py import build_py
 
+AT_START_UP = """\
+import _sagemaker_runtime_redirect
+import os; "SMRT_IN_A_RANK" in os.environ and __import__("sagemaker_runtime.launch.rank_exit")
+"""
+
 
 class BuildWithRedirect(build_py):
     def run(self) -> None:
@@ -12,7 +17,7 @@ class BuildWithRedirect(build_py):
         # An editable wheel is made of what lies in install_lib, and not of build_lib.
         editable = self.editable_mode
         folder = self.get_finalized_command("install").install_lib if editable else self.build_lib
-        Path(folder, "sagemaker_runtime.pth").write_text("import _sagemaker_runtime_redirect\n")
+        Path(folder, "sagemaker_runtime.pth").write_text(AT_START_UP)
 
 
 # The licence stands here because old and new setuptools disagree on its form in pyproject.toml.

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import sys
 
 import pytest
 
@@ -82,6 +83,34 @@ def test_the_run_fails_with_the_ranks_own_error(simulate, tmp_path, engine):
     assert simulate(engine, "train.py").wait() == 1
     cause = "ExecuteUserScriptError: rank 3 on 127.0.0.3: AssertionError: no rows"
     assert result(tmp_path)["failure_reason"].startswith(cause)
+
+
+IN_A_THREAD = "threading.Thread(target=threading.Event().wait).start()"
+IN_A_POOL = "import concurrent.futures as f; f.ThreadPoolExecutor().submit(threading.Event().wait)"
+IN_A_PROCESS = "import multiprocessing as m; m.Process(target=threading.Event().wait).start()"
+
+
+@pytest.mark.parametrize(
+    ("engine", "name", "waits"),
+    [
+        ("mpi4", "run.sh", "from mpi4py import MPI"),
+        ("mpi4", "train.py", IN_A_POOL),
+        ("torchrun", "run.sh", IN_A_THREAD),
+        ("torchrun", "run.sh", IN_A_PROCESS),
+    ],
+    ids=["finalize", "pool", "thread", "process"],
+)
+def test_a_rank_that_has_raised_waits_for_nothing(job, use, engine, name, waits):
+    need_namespaces()
+    script = f"""{RANK}{waits}
+import atexit; atexit.register(print, "exit function ran")
+assert rank == "0", "no rows"
+threading.Event().wait()"""
+    use(engine, [job], per_host=2)[0].write({"train.py": script})
+    job.write({"run.sh": f"{sys.executable} train.py"}).set(sagemaker_program=name)
+    run = job.run(prefix=ISOLATED)
+    assert run.code == 1 and "rank 1 on algo-1: AssertionError: no rows" in job.cause
+    assert "exit function ran" in run.out
 
 
 def test_ctrl_c_stops_every_rank(simulate, tmp_path):

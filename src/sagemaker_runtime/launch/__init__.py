@@ -1,1 +1,1 @@
-"""Turns a program into a launch plan. Nothing here runs anything."""
+"""Turns a program into a launch plan. Nothing here starts a process."""

@@ -55,6 +55,7 @@ def main(_entry_point_for_ps: str) -> int:
 
 def _run(order: dict[str, Any], under_mpi: bool, inbox: stops.Inbox[Any], host: Link) -> Finished:
     argv = order["argv"]
+    order["env"]["SMRT_IN_A_RANK"] = "1"  # Our .pth file then loads launch/rank_exit.py.
     if under_mpi:  # launch/mpi4py_main.py sends this signal when the script has finished.
         signal.signal(signal.SIGURG, lambda *_: host.send("finalizing"))
         order["env"]["SMRT_KEEPER"] = str(os.getpid())
