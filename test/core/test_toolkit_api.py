@@ -73,7 +73,7 @@ def test_the_environment_is_a_mapping_whose_hyperparameters_may_be_changed(job):
         caller(
             job,
             """
-        import pickle
+        import pickle, yaml
         from sagemaker_training import mapping
         assert len(env) == 37 and env["hosts"] == env.hosts == ["algo-1"] and "nothing" not in env
         assert env.channel_input_dirs == {"train": environment.channel_path("train")}
@@ -82,6 +82,9 @@ def test_the_environment_is_a_mapping_whose_hyperparameters_may_be_changed(job):
         arguments = ["--added=x", "--epochs=2", "--python=3.10"]
         assert env.to_cmd_args() == mapping.to_cmd_args(env.hyperparameters) == arguments
         assert b"sagemaker" not in pickle.dumps(env.hyperparameters)
+        assert "python: 3.1" in yaml.safe_dump(dict(env))
+        again = environment.Environment(hyperparameters=environment.read_hyperparameters())
+        assert again.to_env_vars()["SM_HP_PYTHON"] == "3.10"
         assert environment.Environment(hyperparameters={"a": "1"}).hyperparameters == {"a": "1"}
     """,
         ).run()

@@ -36,6 +36,15 @@ def number(text: str) -> float:
     return float(text) if repr(float(text)) == text else Number(text)
 
 
+def plain(value: Any) -> Any:
+    """A copy with ordinary floats, for users' code: libraries such as PyYAML refuse a `Number`."""
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    return float(value) if isinstance(value, Number) else value
+
+
 def _integer(text: str) -> float:
     return Number(text) if text == "-0" else int(text)
 

@@ -6,10 +6,10 @@ import contextlib
 import os
 import sys
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Any, Iterator, Mapping
 
 from sagemaker_runtime import masking
-from sagemaker_runtime.job import config, definition, settings
+from sagemaker_runtime.job import config, definition, hyperparameters, settings
 from sagemaker_runtime.job.definition import Job
 from sagemaker_runtime.job.layout import Layout
 from sagemaker_runtime.job.settings import Settings
@@ -31,6 +31,16 @@ def job_settings() -> Settings:
 
 def region() -> str | None:
     return definition.region(_parameters())
+
+
+def as_sent(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Give the hyperparameters that the caller has not changed their own spelling back."""
+    unchanged = {
+        name: sent
+        for name, sent in _parameters().items()
+        if name in values and repr(hyperparameters.plain(sent)) == repr(values[name])
+    }
+    return {**values, **unchanged}
 
 
 def _parameters() -> dict[str, Any]:

@@ -11,10 +11,11 @@ from typing import Any, Mapping
 
 from sagemaker_runtime import masking
 from sagemaker_runtime.job import arguments, config, definition, machine, variables
+from sagemaker_runtime.job.hyperparameters import plain
 from sagemaker_runtime.job.layout import BASE_VARIABLE, DEFAULT_BASE, Layout
 from sagemaker_runtime.supervise import spawn
 
-from . import mapping
+from . import _current, mapping
 
 
 def _make_stand_in_job() -> None:
@@ -55,7 +56,7 @@ resource_config_file_dir = str(_layout.resources_file)
 
 
 def read_hyperparameters() -> dict[str, Any]:
-    return config.read_hyperparameters(Layout.current())
+    return dict(plain(config.read_hyperparameters(Layout.current())))
 
 
 def read_resource_config() -> dict[str, Any]:
@@ -112,8 +113,8 @@ class Environment(mapping.MappingMixin):
         hyperparameters: Mapping[str, Any] | None = None,
     ) -> None:
         job = definition.load(Layout.current(), hyperparameters, input_data_config, resource_config)
-        self._job, self._properties = job, variables.properties(job)
-        mapping._latest_job = (job.hyperparameters, job.settings.args)
+        self._job, self._properties = job, plain(variables.properties(job))
+        mapping._latest_job = (self.hyperparameters, job.settings.args)
         os.environ.update(variables.identity(job))
 
     additional_framework_parameters = _field("additional_framework_parameters")
@@ -155,10 +156,11 @@ class Environment(mapping.MappingMixin):
     user_entry_point = _field("user_entry_point")
 
     def to_cmd_args(self) -> list[str]:
-        return arguments.render(self.hyperparameters, self._job.settings.args)
+        return arguments.render(_current.as_sent(self.hyperparameters), self._job.settings.args)
 
     def to_env_vars(self) -> dict[str, str]:
         described = {name: getattr(self, name) for name in self._properties}
+        described["hyperparameters"] = _current.as_sent(self.hyperparameters)
         return variables.from_properties(described, self.to_cmd_args())
 
     def sagemaker_s3_output(self) -> str | None:

@@ -6,6 +6,8 @@ from typing import Any, Collection, Iterator, Mapping, NamedTuple
 
 from sagemaker_runtime.job import arguments, variables
 
+from . import _current
+
 _latest_job: tuple[object, str] = (None, "toolkit")
 """The latest `Environment`'s hyperparameters, and its `args` setting."""
 
@@ -18,7 +20,9 @@ class SplitResultSpec(NamedTuple):
 def to_cmd_args(mapping: Mapping[str, Any]) -> list[str]:
     # TensorFlow's container passes `env.hyperparameters` here, and the setting must still apply.
     hyperparameters, style = _latest_job
-    return arguments.render(mapping, style if mapping is hyperparameters else "toolkit")
+    return arguments.render(
+        _current.as_sent(mapping), style if mapping is hyperparameters else "toolkit"
+    )
 
 
 def to_env_vars(mapping: Mapping[str, Any]) -> dict[str, str]:

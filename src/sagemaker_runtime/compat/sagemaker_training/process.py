@@ -160,7 +160,7 @@ class ProcessRunner:
         return launching.plan(program, spread)
 
     def _env(self, job: Job, found: EntryPoint | None = None) -> dict[str, str]:
-        masking.learn(self._env_vars or {})
+        masking.learn({**(self._env_vars or {}), "args": list(self._args or ())})
         return {**(self._env_vars or {}), **variables.for_python(job.layout.code, found)}
 
     def _launch(self, wait: bool) -> subprocess.Popen[bytes] | None:
