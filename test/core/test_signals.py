@@ -81,6 +81,8 @@ def test_a_stop_reaches_the_script_once_and_spares_its_helpers(job, signum, fram
     [
         "#!/bin/sh\n{python} train.py\necho went on",
         "#!/bin/bash\n{python} train.py | tee log\necho went on",
+        "#!/bin/bash\n{python} train.py | {python} -c 'for x in open(0): print(x)'\necho went on",
+        "#!/bin/bash\ntrap 'kill $!; sleep 0.1' TERM\n{python} train.py &\nwait",
         "#!/bin/bash\nexec {python} train.py",
         "#!/bin/bash\nbash -c '{python} train.py; true'\necho went on",
         "#!/bin/sh\n{python} train.py &\nwait",

@@ -6,11 +6,14 @@ import contextlib
 import os
 import signal
 import stat
+import time
 from typing import Iterable
 
 import psutil
 
 _SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh", "busybox")
+_TRAP_TIME = 0.25
+_GLANCE = 0.005
 
 
 class Stopping:
@@ -30,16 +33,28 @@ class Stopping:
 
     def _tell_shell(self, shell: psutil.Process, signum: int) -> None:
         shell.suspend()  # So that it starts no program behind our back.
+        held: list[psutil.Process] = []
         try:
-            traps = _has(shell.pid, "SigCgt", signum)
-            for child in shell.children():
-                if traps and _in_background(child):
-                    self._left_to_a_trap.append(child)  # The trap usually passes the signal on.
-                elif not _filters_a_pipe(child, shell, signum):  # A `tee` must see the saving out.
+            traps, children = _has(shell.pid, "SigCgt", signum), shell.children()
+            held = [child for child in children if traps and _in_background(child)]
+            signal_each(held, signal.SIGSTOP)
+            filters = _filters(children, shell, signum)  # A `tee` must see the saving out.
+            for child in children:
+                if child not in held and child not in filters:
                     self.tell(child, signum)
             self._send(shell, signum)
-        finally:
             shell.resume()
+            self._watch_the_trap(shell, held)
+        finally:
+            signal_each([shell, *held], signal.SIGCONT)
+
+    def _watch_the_trap(self, shell: psutil.Process, held: list[psutil.Process]) -> None:
+        """A trap usually passes the signal on. On a suspended program, that stays visible."""
+        deadline = time.monotonic() + _TRAP_TIME
+        while not all(map(_was_told, held)) and is_alive(shell) and time.monotonic() < deadline:
+            time.sleep(_GLANCE)
+        for process in held:
+            (self._told if _was_told(process) else self._left_to_a_trap).append(process)
 
     def _send(self, process: psutil.Process, signum: int) -> None:
         # A shell starts its background programs deaf to SIGINT.
@@ -117,13 +132,31 @@ def _in_background(process: psutil.Process) -> bool:
     return not inherited and _has(process.pid, "SigIgn", signal.SIGQUIT)
 
 
-def _filters_a_pipe(process: psutil.Process, shell: psutil.Process, signum: int) -> bool:
+def _was_told(process: psutil.Process) -> bool:
+    return any(_has(process.pid, "ShdPnd", each) for each in (signal.SIGTERM, signal.SIGINT))
+
+
+def _filters(
+    children: list[psutil.Process], shell: psutil.Process, signum: int
+) -> list[psutil.Process]:
+    """A Python behind a pipe may be the script itself, unless another Python feeds it."""
+    piped = [child for child in children if _is_piped(child, shell)]
+    is_fed_by_python = any(is_python(child) for child in children if child not in piped)
+
+    def is_filter(child: psutil.Process) -> bool:
+        if is_python(child):  # Every Python handles SIGINT.
+            return is_fed_by_python and not _has(child.pid, "SigCgt", signal.SIGTERM)
+        return not _has(child.pid, "SigCgt", signum)
+
+    return list(filter(is_filter, piped))
+
+
+def _is_piped(process: psutil.Process, shell: psutil.Process) -> bool:
     try:
         own, shells = (os.stat(f"/proc/{each.pid}/fd/0") for each in (process, shell))
     except OSError:
         return False
-    is_piped = stat.S_ISFIFO(own.st_mode) and not os.path.samestat(own, shells)
-    return is_piped and not _has(process.pid, "SigCgt", signum) and not is_python(process)
+    return stat.S_ISFIFO(own.st_mode) and not os.path.samestat(own, shells)
 
 
 def is_python(process: psutil.Process) -> bool:
