@@ -21,13 +21,17 @@ _URL_SIGNATURE = r"(?i)([?&](?:[\w-]*[_-])?(?:token|signature|sig|password|api_?
 _STEMS = ("pass", "pw", "secret", "cred", "token", "key", "auth", "_pat", "hook", "connect")
 _SECRET_WORDS = ("password", "passwd", "passphrase", "secret", "secrets", "apikey", "credentials")
 _SECRET_LAST_WORDS = ("pw", "pwd", "creds", "credential", "authorization")
-_ABOUT_A_SECRET = ("path", "file", "dir", "name", "id", "arn", "url", "uri", "length", "type")
+_ABOUT_A_SECRET = "path file dir name id arn url uri length len size bits count type"
 _OF_A_MODEL = (
     "pad eos bos unk sep cls mask max min num n per start end stop special image next class "
-    "placeholder initializer instance first second last single forward backward"
+    "placeholder initializer instance first second last single two multi forward backward"
 )
 _ISSUERS = "hf hub access auth api bearer refresh session github gitlab"
-_SETTING_IN_TEXT = r"""(?:--([\w.-]+) +|([\w.-]+)['"]? *[=:] *)['"]?([^\s'",;}-][^\s'",;}]*)"""
+_SCHEME = "(?:Bearer|Basic|Token) +"
+_SETTING_IN_TEXT = (
+    rf"""(?:--([\w.-]+) +|([\w.-]+)['"]? *[=:] *)['"]?(?:{_SCHEME})?([^\s'",;}}-][^\s'",;}}]*)"""
+)
+_SPECIAL_TOKEN = r"<[\w|/]{1,24}>|\[[A-Z_/]{1,24}\]"
 _KEY_KINDS = "api access private license subscription encryption auth signing account ssh"
 
 _NO_SECRETS = ("pwd", "oldpwd", "sagemaker_runtime_secrets")
@@ -50,12 +54,12 @@ def is_secret(name: str, value: object) -> bool:
     before, last = ["", "", *words][-2:]
     if lowered.endswith(("access_key_id", "webhook", "webhook_url", "connection_string")):
         return True
-    if last in _ABOUT_A_SECRET:
+    if last in _ABOUT_A_SECRET.split():
         return False
     if last in _SECRET_LAST_WORDS or any(word.endswith(_SECRET_WORDS) for word in words):
         return True
     if last.endswith("token") or (last in ("pass", "pat", "auth") and len(text) > 5):
-        return before not in _OF_A_MODEL.split()
+        return before not in _OF_A_MODEL.split() and not re.fullmatch(_SPECIAL_TOKEN, text)
     if any(pair in zip(words, words[1:]) for pair in ((by, "token") for by in _ISSUERS.split())):
         return True
     if last == "key" and before in _KEY_KINDS.split():
@@ -76,7 +80,10 @@ def learn(named: Mapping[str, Any], extra_names: Collection[str] = ()) -> None:
             for leaf in _leaves(value):
                 hide(leaf)
             continue
-        for item in value if isinstance(value, list) else [value]:
+        items = value if isinstance(value, list) else [value]
+        for option, item in zip(["", *items], items):
+            if isinstance(option, str) and option.startswith("--"):
+                _learn_from_text(f"{option} {item}")
             if isinstance(item, dict):
                 learn(item)
             elif isinstance(item, str):
@@ -108,6 +115,7 @@ def hide(secret: str) -> None:
 
     as_json = json.dumps(secret)[1:-1]
     spellings = {secret.strip(), as_json, json.dumps(as_json)[1:-1], repr(secret)[1:-1]}
+    spellings.add(re.sub(f"^{_SCHEME}", "", secret.strip().strip("\"'")))
     spellings.add(quote(secret, safe="", errors="replace"))
     spellings.update(line.strip() for line in secret.splitlines() if len(line.strip()) >= 8)
     _values.update(spelling for spelling in spellings if len(spelling) > 1)

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import sys
 
 import pytest
 
@@ -49,6 +50,11 @@ def test_a_failure_replaces_what_an_earlier_run_left(job):
         ("print('the bucket is empty'); raise SystemExit(1)", 1, "the bucket is empty"),
         ("import warnings; print('ERROR bad')\nwarnings.warn('old')\nexit(1)", 1, ": ERROR bad"),
         ("import sys; sys.stderr.write('\\r 50%|#|'); 1 / 0", 1, "Error: division by zero (train"),
+        (
+            "import os; os.write(2, b'\\r 5%|# | 1/20 [00:01<00:19]'); exit('no rows')",
+            1,
+            ": no rows",
+        ),
         ("import os; os.kill(os.getpid(), 9)", 137, "killed by SIGKILL"),
         ("import os; os.kill(os.getpid(), 10)", 138, "killed by SIGUSR1"),
     ],
@@ -136,6 +142,30 @@ def test_an_exception_that_was_survived_is_not_blamed(job):
         sys.exit("no rows")
     """)
     assert job.cause == "ExecuteUserScriptError: no rows"
+
+
+def test_a_childs_exception_does_not_hide_the_scripts_last_words(job):
+    job.run("""
+        import subprocess, sys
+        subprocess.run([sys.executable, "-c", "import absent"])
+        for step in range(20):
+            print("step", step, file=sys.stderr)
+        sys.exit("no rows")
+    """)
+    assert job.cause.endswith("the output ends with: no rows")
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="needs exception groups")
+def test_a_task_groups_exception_is_the_cause(job):
+    job.run("""
+        import asyncio
+        async def load(): raise ValueError("no label")
+        async def main():
+            async with asyncio.TaskGroup() as group:
+                group.create_task(load())
+        asyncio.run(main())
+    """)
+    assert job.cause == "ExecuteUserScriptError: ValueError: no label (train.py, line 2, in load)"
 
 
 def test_an_exception_that_was_logged_before_exiting_is_the_cause(job):

@@ -84,6 +84,30 @@ def test_a_stream_without_secrets_is_untouched(first, second):
     assert stream.feed(first) + stream.feed(second) + stream.flush() == first + second
 
 
+def test_much_later_words_on_stdout_come_before_a_logged_exception():
+    logged = 'Traceback (most recent call last):\n  File "t.py", line 3, in f\nOSError: retrying\n'
+    finished = Finished(1, Tail("no rows\n", at=60.0), Tail(logged, at=1.0))
+    assert diagnosis.diagnose(PLAN, finished).cause.startswith("no rows; before that: OSError")
+
+
+@pytest.mark.parametrize(
+    "named",
+    [
+        {"extra": ["--epochs", 3, "--hf_token", "sesame-1"]},
+        {"header": "Authorization: Bearer sesame-1"},
+        {"authorization": "Bearer sesame-1"},
+        {"hf_token": '"sesame-1"'},
+    ],
+)
+def test_a_secret_is_found_inside_a_value(named):
+    masking.learn(named)
+    assert masking.mask("--epochs 3 refused sesame-1") == "--epochs 3 refused ****"
+
+
+def test_a_models_special_token_is_no_secret():
+    assert not masking.is_secret("think_token", "<think>")
+
+
 def test_a_secret_is_masked_before_the_cause_is_shortened():
     masking.hide("sesame" * 20)
     for padding in range(780, 910, 10):
@@ -125,6 +149,8 @@ def test_names_of_secrets(name):
         "keyword",
         "monkey",
         "secret_name",
+        "secret_size",
+        "two_pass",
         "password_file",
         "PWD",
         "author",

@@ -20,9 +20,10 @@ _SAYS_ERROR = re.compile(
     r"\b(?:ERROR|FATAL|CRITICAL)\b|(?i:error|exception|fatal):|(?i:\bfailed\b|not found|no such )"
 )
 _NOISE = re.compile(
-    r"^[\s=*│-]*$|^[╭╰]─|^\[\.\.\.\]$|:\d+: \w*Warning: |^  .*\bwarn\(|^WARNING:|^\[notice|\d%\|"
+    r"^[\s=*│+-]*$|^[╭╰]─|^\[\.\.\.\]$|:\d+: \w*Warning: |^  .*\bwarn\(|^WARNING:|^\[notice|\d%\|"
     rf"|^wandb: |HYDRA_FULL_ERROR|^\[rank\d+\]:\[W|^{re.escape(log.PREFIX)}"
 )
+_OPEN_BAR = re.compile(r"\d%\|[^|\r\n]{0,500}\| *\S{1,40} \[[\d:]+<[^\]\r\n]{0,300}\](?=\S)")
 _GOES_ON = re.compile(r"\s|[-*] |(?:Check|Did you mean|Hint|Make sure|Please|See|Try|Use)\b")
 _MEMBER_OF_A_GROUP = re.compile(r" +\| (\w[\w.]*(?::.*)?)$")
 _OPEN_MPI_RULE = re.compile("-{60,74}")
@@ -39,7 +40,7 @@ class Finding(NamedTuple):
 
 def lines_of(tail: Tail) -> list[str]:
     """Masked before anything is shortened, so that no secret survives in part."""
-    text = _ESCAPES.sub("", masking.mask(tail.text))
+    text = _OPEN_BAR.sub(r"\g<0>\n", _ESCAPES.sub("", masking.mask(tail.text)))
     return [line[:_LONGEST_LINE].rstrip() for line in re.split(r"\r\n|\r|\n", text.rstrip())]
 
 
@@ -52,10 +53,19 @@ def explain(finished: Finished, code: Path) -> Finding | None:
         if traceback is None:
             continue
         after = _telling(lines[traceback.end + 1 :])
+        stdout, stdout_at = streams[1]
+        later = _telling(stdout[-200:])[-1:] if stdout_at > at + _STDERR_HEAD_START else []
         excerpt = lines[: traceback.end + 1 + _NEARBY][(traceback.chained_to or traceback).start :]
         is_fatal = tracebacks.was_uncaught(traceback, code) or _is_restyled(traceback, lines)
         if finished.returncode == 1 and is_fatal:
-            return Finding(describe(traceback, lines, code), excerpt, at)
+            cause = describe(traceback, lines, code)
+            went_on = later or after[2 * _NEARBY :]
+            if went_on and traceback.end == tracebacks.find_tracebacks(lines)[-1].end:
+                # It may have ended only a child, such as one that probes for a package.
+                cause += f"; the output ends with: {shorten(went_on[-1], 180)}"
+                excerpt += [line for line in ending if line not in excerpt]
+            return Finding(cause, excerpt, at)
+        after += later
         if len(after) <= _NEARBY and not (after and traceback.is_aside):
             cause = describe(traceback, lines[: traceback.end + 1], code)
             if after:

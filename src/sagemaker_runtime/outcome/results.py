@@ -22,7 +22,7 @@ def clear(layout: Layout) -> None:
     _remove(layout.failure)
 
 
-def report(layout: Layout, outcome: Outcome) -> int:
+def report(layout: Layout, outcome: Outcome, was_stopped: bool = False) -> int:
     """Log and record the outcome, and return the exit code. No error here can change that."""
     if outcome.exit_code:
         log.error(f"Training failed.\n{outcome.reason}")
@@ -32,7 +32,9 @@ def report(layout: Layout, outcome: Outcome) -> int:
         log.warning(f"the script wrote {layout.failure} but exited 0, which counts as success.")
     else:
         write_success(layout)
-        log.info("Training succeeded.")
+        log.info(
+            "Training was stopped, and ended cleanly." if was_stopped else "Training succeeded."
+        )
     return outcome.exit_code
 
 

@@ -50,7 +50,7 @@ def run(layout: Layout, on_ready: Callable[[], object] = lambda: None) -> int:
                 _warn_of_empty_model(job)
         if observation:
             observation.finish(outcome)
-        return results.report(layout, outcome)
+        return results.report(layout, outcome, was_stopped=stops.received() is not None)
 
 
 def _train(job: Job) -> Outcome:
