@@ -185,6 +185,18 @@ def test_an_env_file_and_run_folders_are_not_uploaded(sagemaker, cli, submit, tm
     assert sorted(uploaded) == ["code/train.py", "sourcedir.tar.gz"]
 
 
+def test_an_env_file_that_the_job_does_not_name_gets_a_warning(sagemaker, submit, tmp_path):
+    write_files(tmp_path, {"code/.env": "A=1"})
+    assert ".env goes to S3" in submit().log
+
+
+def test_a_dry_run_names_the_fallback_types_and_doubts_a_misspelt_one(cli, tmp_path):
+    types = ("--instance-type", "ml.m5.large", "--instance-type", "ml.g5.xlrage")
+    run = cli("run", job_file(tmp_path), "--dry-run", *types)
+    assert run.code == 0 and "would be sent with ml.g5.xlrage" in run.log
+    assert "Did you mean ml.g5.xlarge?" in run.log
+
+
 def test_a_dry_run_is_masked_and_needs_no_aws(cli, tmp_path):
     values = {"hf_token": "sesame-1", "db": {"password": "sesame-2"}, "epochs": 2}
     keys = {"hyperparameters": values, "environment": VARIABLES, "channels": {"all": "code"}}

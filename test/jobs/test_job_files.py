@@ -206,3 +206,13 @@ def test_processes_without_a_launcher_get_a_warning(cli, tmp_path, launcher):
     write_files(tmp_path, {"train.py": ""})
     run = cli("run", "train.py", "--processes-per-host=2", "--dry-run", *launcher)
     assert ("add --distribution" in run.log) == (not launcher)
+
+
+@pytest.mark.parametrize("flags", [[], ["--dry-run"]])
+def test_text_survives_an_ascii_locale(cli, tmp_path, flags):
+    script = "import os, sys; os.write(1, os.fsencode(sys.argv[2] + os.environ['B']))"
+    job = "entry_point: train.py\nhyperparameters: {a: é}\nenvironment: {B: ü}"
+    write_files(tmp_path, {"train.py": script, "job.yaml": job})
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    run = cli("run", "job.yaml", *flags, env=ascii_only)
+    assert run.code == 0 and ("SM_HP_A=" if flags else "éü") in run.out, run.log

@@ -134,6 +134,12 @@ def test_what_a_shell_would_drop_is_kept_with_a_warning(capfd):
     assert "line 3: a shell would have ended" in warnings and "--a is repeated" in warnings
 
 
+def test_a_name_of_one_letter_that_loses_a_dash_gets_a_warning(capfd):
+    assert read("python train.py --r 8 -k 2") == {"r": 8, "k": 2}
+    (warning,) = capfd.readouterr().err.splitlines()
+    assert "--r reaches the script as -r" in warning
+
+
 @pytest.mark.parametrize(
     ("word", "message"),
     [

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import tarfile
+import threading
 from pathlib import Path
 from typing import Iterator, Mapping
 
@@ -16,6 +17,7 @@ SOURCE_NAME = "sourcedir.tar.gz"
 
 _NOT_SOURCE = (".git", "__pycache__")
 _MARKS_OF_NOT_SOURCE = (runfolder.MARKER, runfolder.SWEEP_MARKER, "pyvenv.cfg", "conda-meta")
+_LONG = 3.0  # Seconds of silence after which a user wonders.
 _FAST = 1  # Weights hardly compress, and a higher level takes several times as long.
 
 
@@ -71,9 +73,13 @@ def pack_merged(folders: Mapping[str, Path], destination: Path) -> None:
 @contextlib.contextmanager
 def _new_archive(destination: Path, dereference: bool) -> Iterator[tarfile.TarFile]:
     draft = destination.with_name(f".{destination.name}.partial")
+    notice = threading.Timer(_LONG, log.info, [f"Packing {destination.name} ..."])
+    notice.daemon = True
+    notice.start()
     try:
         with tarfile.open(draft, "w:gz", compresslevel=_FAST, dereference=dereference) as archive:
             yield archive
         draft.replace(destination)
     finally:
+        notice.cancel()
         draft.unlink(missing_ok=True)

@@ -81,6 +81,11 @@ def from_script(script: str, origin: object, entry_point: str) -> dict[str, Any]
         value = True if not values else values[0] if len(values) == 1 else values
         if found.get(key, value) != value:
             log.warning(f"{origin}, line {word.line}: --{key} is repeated. The last value counts.")
+        if len(key) == 1 and word.text.startswith("--"):
+            log.warning(
+                f"{origin}, line {word.line}: --{key} reaches the script as -{key}, as with the "
+                "toolkit, unless sagemaker_runtime_args is equals or flags."
+            )
         found[key] = value
     return found
 

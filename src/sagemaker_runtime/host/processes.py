@@ -16,7 +16,7 @@ from sagemaker_runtime.host import interrupts
 from sagemaker_runtime.host.runfolder import RunFolder
 from sagemaker_runtime.host.spec import JobSpec
 from sagemaker_runtime.job.layout import Layout
-from sagemaker_runtime.supervise import init, stops
+from sagemaker_runtime.supervise import init, spawn, stops
 
 STOP = "stop"
 
@@ -82,7 +82,7 @@ def _start(
     is_merged = log.is_shown and console.streams_are_one()
     process = subprocess.Popen(
         command.argv,
-        env={**command.env, init.LIFELINE_VARIABLE: str(lifeline)},
+        env=spawn.encoded_env({**command.env, init.LIFELINE_VARIABLE: str(lifeline)}),
         cwd=command.layout.base,
         stdin=None if log.is_shown else subprocess.DEVNULL,
         stdout=subprocess.PIPE,

@@ -32,7 +32,7 @@ def spawn(
     _check_arguments(plan.argv)
     fitted = _fitted({**os.environ, **plan.env}, plan.argv, cleanup)
     argv = list(map(_encoded, plan.argv))
-    env = {_encoded(name): _encoded(value) for name, value in fitted.items()}
+    env = encoded_env(fitted)
     try:
         return subprocess.Popen(argv, env=env, cwd=plan.cwd, start_new_session=True, **options)
     except OSError as error:
@@ -49,6 +49,10 @@ def _check_arguments(argv: Sequence[str]) -> None:
                 "a character that no argument can, such as NUL. Pass it as a file in a channel, "
                 "or set sagemaker_runtime_args to none and read SM_HPS."
             )
+
+
+def encoded_env(env: Mapping[str, str]) -> dict[bytes, bytes]:
+    return {_encoded(name): _encoded(value) for name, value in env.items()}
 
 
 def _encoded(text: str) -> bytes:

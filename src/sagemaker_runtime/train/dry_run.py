@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 import tempfile
 from pathlib import Path
 from typing import Iterator
@@ -24,7 +25,7 @@ def main() -> int | str:
         lines = list(_describe(definition.load(layout)))
     except ClientError as error:
         return masking.mask(f"ClientError: {error}")
-    print(masking.mask("\n".join(lines)).encode(errors="backslashreplace").decode())
+    sys.stdout.buffer.write(masking.mask("\n".join([*lines, ""])).encode(errors="backslashreplace"))
     return 0
 
 

@@ -20,6 +20,7 @@ from sagemaker_runtime.host.runfolder import RunFolder
 from sagemaker_runtime.host.spec import JobSpec
 from sagemaker_runtime.job.cluster import PORT_VARIABLE, SIMULATED_VARIABLE
 from sagemaker_runtime.job.layout import BASE_VARIABLE, Layout
+from sagemaker_runtime.supervise import spawn
 
 TRAIN = (sys.executable, "-m", "sagemaker_runtime.train")
 _OF_ANOTHER_JOB = ("SM_", SIMULATED_VARIABLE, "SAGEMAKER_PROGRAM", "SAGEMAKER_TRAINING_MODULE")
@@ -35,10 +36,8 @@ class LocalBackend(AttachedBackend):
         leader, work = self.hosts(spec)[0], RunFolder(spec.out).work
         with tempfile.TemporaryDirectory() as scratch, reserved_port() as port:
             command = self._command(spec, leader, Layout(Path(scratch, leader)), spec.source, port)
-            argv = [*command.argv, "--dry-run"]
-            done = subprocess.run(
-                argv, env=command.env, cwd=command.layout.base, capture_output=True
-            )
+            argv, env = [*command.argv, "--dry-run"], spawn.encoded_env(command.env)
+            done = subprocess.run(argv, env=env, cwd=command.layout.base, capture_output=True)
         said = os.fsdecode(done.stderr + done.stdout).replace(scratch, str(work)).strip()
         if done.returncode:
             raise ClientError(said.replace("ClientError: ", ""))

@@ -18,7 +18,7 @@ from typing import IO, Callable, Mapping, NamedTuple, Sequence
 
 from sagemaker_runtime import helper
 from sagemaker_runtime.errors import shell_status
-from sagemaker_runtime.supervise import init, stops
+from sagemaker_runtime.supervise import init, spawn, stops
 
 KILL = signal.SIGUSR1
 """Cuts a stop's grace short. SIGKILL would end only us, and leave the container."""
@@ -90,7 +90,7 @@ def _start(order: Order, env_file: IO[bytes]) -> subprocess.Popen[bytes]:
     options = [f"--env-file=/dev/fd/{env_file.fileno()}", *(f"--env={name}" for name in by_name)]
     return subprocess.Popen(
         [order.engine, "run", *options, *order.arguments],
-        env={**os.environ, **by_name},
+        env=spawn.encoded_env({**os.environ, **by_name}),
         stdin=subprocess.DEVNULL,
         pass_fds=[env_file.fileno()],
     )

@@ -37,6 +37,8 @@ class SageMakerBackend:
     def plan(self, spec: JobSpec) -> str:
         placed = self._placed(spec, submission.read(spec.out))
         sent = request.build(placed, spec.cloud.instance_types[0])
+        if others := spec.cloud.instance_types[1:]:
+            log.info(f"Over its quota, the request would be sent with {', then '.join(others)}.")
         return json.dumps(masking.mask_named(sent), indent=2, ensure_ascii=False)
 
     def start(self, specs: Sequence[JobSpec]) -> None:

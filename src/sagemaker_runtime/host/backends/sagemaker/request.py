@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import functools
 import math
 import re
@@ -10,7 +11,7 @@ from typing import Any, Iterator
 from botocore.loaders import Loader
 from botocore.model import ServiceModel
 
-from sagemaker_runtime import aws
+from sagemaker_runtime import aws, log
 from sagemaker_runtime.errors import ClientError
 from sagemaker_runtime.host import limits
 from sagemaker_runtime.host.spec import Channel, JobSpec
@@ -114,6 +115,17 @@ def check(spec: JobSpec) -> None:
     ]
     if problems:
         raise ClientError("\n  ".join(["SageMaker would refuse this job:", *problems]))
+    for name in spec.cloud.instance_types:
+        _warn_if_unknown(name)
+
+
+@functools.lru_cache(maxsize=None)  # Once, however many jobs ask.
+def _warn_if_unknown(instance_type: str) -> None:
+    """No error, since the type may be newer than botocore."""
+    known = _request_shape().members["ResourceConfig"].members["InstanceType"].enum
+    if instance_type not in known:
+        nearest = difflib.get_close_matches(instance_type, known, n=1, cutoff=0)[0]
+        log.warning(f"botocore knows no instance type {instance_type}. Did you mean {nearest}?")
 
 
 def _conflicts(spec: JobSpec) -> Iterator[str]:

@@ -41,6 +41,7 @@ class Uploads:
         if (uri := self._source_uri(spec)) != spec.source and uri not in self._sent:
             with tempfile.TemporaryDirectory() as scratch:
                 tarball = Path(packing.snapshot(spec, Path(scratch, SOURCE_NAME)))
+                _warn_of_env_file(spec)
                 _upload(s3, "the source", uri[: -len(SOURCE_NAME)], {SOURCE_NAME: tarball})
             self._sent.add(uri)
         for channel in spec.channels:
@@ -68,6 +69,15 @@ class Uploads:
             self._uris[key] = under_output(spec, "channels", _fingerprint(files), "")
             self._files[self._uris[key]] = files
         return self._uris[key]
+
+
+def _warn_of_env_file(spec: JobSpec) -> None:
+    """It stays in the source, since the script may load it."""
+    path = Path(spec.source, ".env")
+    if os.path.isfile(path) and path.resolve() not in map(Path.resolve, spec.private_files):
+        log.warning(
+            f"{path} goes to S3 with the source. To keep it out, pass it with --env-file instead."
+        )
 
 
 def _files_of(channel: Channel, spec: JobSpec) -> dict[str, Path]:
