@@ -82,7 +82,6 @@ def test_a_stop_reaches_the_script_once_and_spares_its_helpers(job, signum, fram
         "#!/bin/sh\n{python} train.py\necho went on",
         "#!/bin/bash\n{python} train.py | tee log\necho went on",
         "#!/bin/bash\n{python} train.py | {python} -c 'for x in open(0): print(x)'\necho went on",
-        "#!/bin/bash\ntrap 'kill $!; sleep 0.1' TERM\n{python} train.py &\nwait",
         "#!/bin/bash\nexec {python} train.py",
         "#!/bin/bash\nbash -c '{python} train.py; true'\necho went on",
         "#!/bin/sh\n{python} train.py &\nwait",
@@ -98,6 +97,19 @@ def test_the_program_that_a_shell_runs_gets_the_stop_too(job, shell):
     run.wait_for_output("ready")
     stop_and_let_save(job, run, run.pid)
     assert "saving" in run.out and "went on" not in run.out
+
+
+def test_a_trap_that_passes_the_stop_on_and_exits_does_not_double_it(job):
+    shell = f"#!/bin/bash\necho $$\ntrap 'kill $!; read' TERM\n{sys.executable} train.py &\nwait"
+    run = job.write({"train.py": COUNTS_SIGNALS}).start(shell, "run.sh", stdin=subprocess.PIPE)
+    run.wait_for_output("ready")
+    run.send_signal(signal.SIGTERM)
+    run.wait_for_output("heard")
+    run.process.stdin.close()
+    wait_until(lambda: not psutil.pid_exists(int(run.out.split()[0])), "the shell to end")
+    (job.model_dir / "go").touch()
+    run.wait()
+    assert (job.model_dir / "checkpoint").read_text().startswith("1 signal")
 
 
 @pytest.mark.parametrize("in_framework", [False, True])

@@ -7,12 +7,12 @@ import os
 import signal
 import stat
 import time
-from typing import Iterable
+from typing import Callable, Iterable
 
 import psutil
 
 _SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh", "busybox")
-_TRAP_TIME = 0.25
+_LONGEST_WAIT = 0.5
 _GLANCE = 0.005
 
 
@@ -38,6 +38,7 @@ class Stopping:
             traps, children = _has(shell.pid, "SigCgt", signum), shell.children()
             held = [child for child in children if traps and _in_background(child)]
             signal_each(held, signal.SIGSTOP)
+            _wait_briefly(lambda: all(map(_is_still, held)))
             filters = _filters(children, shell, signum)  # A `tee` must see the saving out.
             for child in children:
                 if child not in held and child not in filters:
@@ -50,9 +51,7 @@ class Stopping:
 
     def _watch_the_trap(self, shell: psutil.Process, held: list[psutil.Process]) -> None:
         """A trap usually passes the signal on. On a suspended program, that stays visible."""
-        deadline = time.monotonic() + _TRAP_TIME
-        while not all(map(_was_told, held)) and is_alive(shell) and time.monotonic() < deadline:
-            time.sleep(_GLANCE)
+        _wait_briefly(lambda: all(map(_was_told, held)) or not is_alive(shell))
         for process in held:
             (self._told if _was_told(process) else self._left_to_a_trap).append(process)
 
@@ -130,6 +129,19 @@ def _in_background(process: psutil.Process) -> bool:
     # POSIX has a shell ignore SIGQUIT in what it starts with `&`.
     inherited = signal.getsignal(signal.SIGQUIT) is signal.SIG_IGN
     return not inherited and _has(process.pid, "SigIgn", signal.SIGQUIT)
+
+
+def _wait_briefly(done: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + _LONGEST_WAIT
+    while not done() and time.monotonic() < deadline:
+        time.sleep(_GLANCE)
+
+
+def _is_still(process: psutil.Process) -> bool:
+    try:
+        return process.status() in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
+    except psutil.Error:
+        return True
 
 
 def _was_told(process: psutil.Process) -> bool:
