@@ -173,6 +173,15 @@ def test_a_stop_during_the_download_is_prompt(job, serve):
     assert job.cause.startswith("JobStopped") and os.listdir(job.code) == []
 
 
+@pytest.mark.parametrize("pool", ["ThreadPoolExecutor", "ProcessPoolExecutor"])
+def test_a_python_in_a_rank_does_not_wait_for_its_pool_after_an_exception(spawn, pool):
+    script = (
+        f"import concurrent.futures as f, time; p = f.{pool}(1); p.submit(time.sleep, 600); 1/0"
+    )
+    run = spawn([sys.executable, "-c", script], env={"SMRT_IN_A_RANK": "1"})
+    assert run.wait() == 1 and "ZeroDivisionError" in run.log
+
+
 def test_other_signals_are_passed_on(job):
     run = job.start(
         "import signal; signal.signal(signal.SIGUSR1, lambda *_: exit(9))\n" + WAIT_FOR_EVER

@@ -18,6 +18,7 @@ from types import FrameType, TracebackType
 _PATIENCE = 1.5
 _RUNS_THE_SCRIPT = ("<module>", "_run_module_as_main")
 _JOINS_THREADS, _JOINS_PROCESSES = "_shutdown", "_exit_function"
+_JOINS_POOLS = "_python_exit"  # Python 3.8 does this among the exit functions.
 
 status = 0
 
@@ -55,11 +56,13 @@ def _end_waits(main_thread: int) -> None:
         task = frame and _task(frame)
         multiprocessing = sys.modules.get("multiprocessing")
         children = multiprocessing.active_children() if multiprocessing else []
-        if children and task in (_JOINS_THREADS, _JOINS_PROCESSES):
+        if children and task in (_JOINS_THREADS, _JOINS_PROCESSES, _JOINS_POOLS):
             for child in children:
                 child.kill()
         elif task == _JOINS_THREADS:
             atexit._run_exitfuncs()
+            _exit_now()
+        elif task == _JOINS_POOLS:
             _exit_now()
 
 
