@@ -192,6 +192,7 @@ def test_a_change_is_named_and_nothing_is_touched(cli, tmp_path):
     files = {
         "code/train.py": "",
         "code/net.json": "",
+        "code/net.py": "",
         "base.yaml": "lr: 0\nn: 1",
         "grid.yaml": grid,
     }
@@ -213,6 +214,8 @@ def test_a_change_is_named_and_nothing_is_touched(cli, tmp_path):
     )
     run = cli(*SWEEP)
     assert run.code == 0 and "Warning: net.json changed" in run.log and "started" not in run.log
+    write_files(tmp_path, {"code/net.json": "", "code/net.py": "#"})
+    assert "Warning: net.py changed" in cli(*SWEEP).log
 
 
 def test_a_sweep_that_has_only_failed_takes_the_mended_script(cli, tmp_path):

@@ -170,8 +170,7 @@ class RunFolder:
             seconds=result.seconds,
         )
         loaded = records.with_logged_values([record.load(host) for host in hosts], self.metrics)
-        run.write(self.report, facts, loaded)
-        return run.finding_titles(loaded)
+        return run.write(self.report, facts, loaded)
 
     def read_result(self) -> Result:
         names = [field.name for field in dataclasses.fields(Result)]

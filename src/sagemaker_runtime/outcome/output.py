@@ -49,7 +49,8 @@ def explain(finished: Finished, code: Path) -> Finding | None:
     last_words = _last_words(streams)
     ending = [line for lines, _ in reversed(streams) for line in lines[-12:] if line]
     for lines, at in streams:
-        traceback = _deciding_traceback(lines, code)
+        found = tracebacks.find_tracebacks(lines)
+        traceback = _deciding_traceback(found, code)
         if traceback is None:
             continue
         after = _telling(lines[traceback.end + 1 :])
@@ -60,7 +61,7 @@ def explain(finished: Finished, code: Path) -> Finding | None:
         if finished.returncode == 1 and is_fatal:
             cause = describe(traceback, lines, code)
             went_on = later or after[2 * _NEARBY :]
-            if went_on and traceback.end == tracebacks.find_tracebacks(lines)[-1].end:
+            if went_on and traceback is found[-1]:
                 # It may have ended only a child, such as one that probes for a package.
                 cause += f"; the output ends with: {shorten(went_on[-1], 180)}"
                 excerpt += [line for line in ending if line not in excerpt]
@@ -119,8 +120,7 @@ def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[: limit - 3]}..."
 
 
-def _deciding_traceback(lines: list[str], code: Path) -> Traceback | None:
-    found = tracebacks.find_tracebacks(lines)
+def _deciding_traceback(found: list[Traceback], code: Path) -> Traceback | None:
     found = [traceback for traceback in found if not traceback.is_aside] or found
     if len(found) > 1 and any(name in found[-1].exception for name in _ABOUT_A_CHILD):
         # A launcher only reports that its child failed. The child said why.

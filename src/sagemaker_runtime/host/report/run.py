@@ -63,7 +63,9 @@ def facts_of(records: Sequence[Record]) -> Facts:
     )
 
 
-def write(path: Path, facts: Facts, records: Sequence[Record]) -> None:
+def write(path: Path, facts: Facts, records: Sequence[Record]) -> list[str]:
+    """Returns the titles of the findings."""
+    by_title = _findings_by_title(records)
     starts = [each.phases[0].start for each in records if each.phases]
     origin = min(starts, default=None)
     span = max((p.end - (origin or 0) for each in records for p in each.phases), default=0)
@@ -71,13 +73,14 @@ def write(path: Path, facts: Facts, records: Sequence[Record]) -> None:
         f"{facts.name}: {facts.status}",
         _header(facts, records),
         _cause(facts.failure_reason),
-        _findings(records),
+        _findings(by_title, records),
         _timeline(records, origin, span) if origin and span else None,
         _metrics(records, origin, span),
         *resources.sections(records, origin, span),
         _hyperparameters(facts.hyperparameters),
     )
     textfiles.write_atomically(path, document)
+    return list(by_title)
 
 
 def _header(facts: Facts, records: Sequence[Record]) -> Html:
@@ -100,10 +103,9 @@ def _cause(reason: str | None) -> Html | None:
     return tag("div", tag("h3", cause), tag("pre", rest) if rest else None, class_="card cause")
 
 
-def _findings(records: Sequence[Record]) -> Html | None:
-    by_title: dict[str, list[tuple[str, Finding]]] = {}
-    for host, finding in _all_findings(records):
-        by_title.setdefault(finding.title, []).append((host if len(records) > 1 else "", finding))
+def _findings(
+    by_title: Mapping[str, list[tuple[str, Finding]]], records: Sequence[Record]
+) -> Html | None:
     if by_title:
         return page.section("Findings", page.grid(map(_finding, by_title.values())))
     if any(each.metrics or each.resources for each in records):
@@ -111,8 +113,11 @@ def _findings(records: Sequence[Record]) -> Html | None:
     return None
 
 
-def finding_titles(records: Sequence[Record]) -> list[str]:
-    return list(dict.fromkeys(finding.title for _, finding in _all_findings(records)))
+def _findings_by_title(records: Sequence[Record]) -> dict[str, list[tuple[str, Finding]]]:
+    by_title: dict[str, list[tuple[str, Finding]]] = {}
+    for host, finding in _all_findings(records):
+        by_title.setdefault(finding.title, []).append((host if len(records) > 1 else "", finding))
+    return by_title
 
 
 def _all_findings(records: Sequence[Record]) -> Iterator[tuple[str, Finding]]:
