@@ -38,7 +38,7 @@ class Stopping:
             traps, children = _has(shell.pid, "SigCgt", signum), shell.children()
             held = [child for child in children if traps and _in_background(child)]
             signal_each(held, signal.SIGSTOP)
-            _wait_briefly(lambda: all(map(_is_still, held)))
+            wait_until(lambda: all(map(_is_still, held)))
             filters = _filters(children, shell, signum)  # A `tee` must see the saving out.
             for child in children:
                 if child not in held and child not in filters:
@@ -51,7 +51,7 @@ class Stopping:
 
     def _watch_the_trap(self, shell: psutil.Process, held: list[psutil.Process]) -> None:
         """A trap usually passes the signal on. On a suspended program, that stays visible."""
-        _wait_briefly(lambda: all(map(_was_told, held)) or not is_alive(shell))
+        wait_until(lambda: all(map(_was_told, held)) or not is_alive(shell))
         for process in held:
             (self._told if _was_told(process) else self._left_to_a_trap).append(process)
 
@@ -131,8 +131,9 @@ def _in_background(process: psutil.Process) -> bool:
     return not inherited and _has(process.pid, "SigIgn", signal.SIGQUIT)
 
 
-def _wait_briefly(done: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + _LONGEST_WAIT
+def wait_until(done: Callable[[], bool], limit: float = _LONGEST_WAIT) -> None:
+    """Processes that are not our children send no word when their state changes."""
+    deadline = time.monotonic() + limit
     while not done() and time.monotonic() < deadline:
         time.sleep(_GLANCE)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import signal
-import time
 
 import psutil
 
@@ -12,7 +11,6 @@ from sagemaker_runtime import log
 from sagemaker_runtime.supervise import tree
 
 _PER_PROCESS = 2.0
-_GLANCE = 0.01
 
 
 def dump_stacks(pid: int, silent_for: float) -> None:
@@ -34,6 +32,4 @@ def _abort(process: psutil.Process) -> None:
         process.rlimit(psutil.RLIMIT_CORE, (0, 0))  # A core of a training process fills the disk.
     tree.signal_each([process], signal.SIGABRT)
     tree.signal_each([process], signal.SIGCONT)
-    deadline = time.monotonic() + _PER_PROCESS
-    while tree.is_alive(process) and time.monotonic() < deadline:
-        time.sleep(_GLANCE)
+    tree.wait_until(lambda: not tree.is_alive(process), _PER_PROCESS)
