@@ -15,8 +15,9 @@ rank = MPI.COMM_WORLD.rank
 total = MPI.COMM_WORLD.allreduce
 """
 TORCH = """
-import torch, torch.distributed as dist
+import atexit, torch, torch.distributed as dist
 dist.init_process_group("gloo")
+atexit.register(dist.destroy_process_group)  # Or gloo's threads may abort an exiting Python.
 rank = dist.get_rank()
 def total(value):
     tensor = torch.tensor(value)
