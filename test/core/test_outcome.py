@@ -203,12 +203,31 @@ def test_a_native_crash_in_a_thread_names_that_thread(job):
     assert "(train.py, line 2, in load)" in job.cause
 
 
+ABORTS_AT_EXIT = "import atexit, os; atexit.register(os.abort)\n"
+
+
+def test_a_native_crash_at_exit_does_not_hide_the_exception(job):
+    assert job.run(ABORTS_AT_EXIT + "raise ValueError('no label')").code == 128 + signal.SIGABRT
+    assert "Error: ValueError: no label (train.py, line 2); then killed by SIGABRT" in job.cause
+
+
+def test_an_exception_that_was_survived_is_not_blamed_for_a_crash_at_exit(job):
+    job.run(
+        ABORTS_AT_EXIT + "import traceback\ntry: 1 / 0\nexcept Exception: traceback.print_exc()"
+    )
+    assert job.cause.endswith("Error: killed by SIGABRT, an abort in native code")
+
+
 @pytest.mark.parametrize(
     ("script", "hint"),
     [
         ("import argparse; argparse.ArgumentParser().parse_args()", "sagemaker_runtime_args"),
         ("raise RuntimeError('CUDA out of memory. Tried to allocate')", "batch size"),
         ("open('/dev/full', 'w').write('x' * 10**6)", "volume size"),
+        (
+            ABORTS_AT_EXIT + "os.write(2, b'terminate called without an active exception\\n')",
+            "destroy_process_group",
+        ),
     ],
 )
 def test_common_failures_get_one_hint(job, script, hint):

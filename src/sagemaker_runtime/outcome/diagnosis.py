@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sagemaker_runtime import masking
 from sagemaker_runtime.errors import CommandError, shell_status
 from sagemaker_runtime.job import cgroup
-from sagemaker_runtime.job.plan import Finished, LaunchPlan
+from sagemaker_runtime.job.plan import Finished, LaunchPlan, Tail
 from sagemaker_runtime.outcome import hints, output, tracebacks
 from sagemaker_runtime.outcome.output import Finding
 
@@ -56,6 +56,9 @@ def diagnose(plan: LaunchPlan, finished: Finished) -> Failure:
         if dumps and dumps[-1][1] and status - 128 != signal.SIGKILL:
             cause += f" ({tracebacks.place(dumps[-1][1], plan.cwd)})"
             excerpt = lines[max(dumps[-1][0] - 5, 0) :][:45]
+        elif dumps and not dumps[-1][1] and (raised := _uncaught(lines[: dumps[-1][0]], plan)):
+            # With no Python frame left, the crash came as that exception ended the process.
+            cause, excerpt = f"{raised.cause}; then {cause}", raised.excerpt
     elif finished.oom_killed:
         cause += "; the kernel had killed one of the job's processes: out of memory"
         hint = hints.OUT_OF_MEMORY
@@ -66,6 +69,11 @@ def diagnose(plan: LaunchPlan, finished: Finished) -> Failure:
         excerpt=end_of(excerpt),
         command=output.shorten(masking.mask_command(plan.argv), _LONGEST_EXCERPT),
     )
+
+
+def _uncaught(stderr: list[str], plan: LaunchPlan) -> Finding | None:
+    said = output.explain(Finished(1, stderr=Tail("\n".join(stderr))), plan.cwd)
+    return said if said and said.raised_at is not None else None
 
 
 def _ended_by_signal(plan: LaunchPlan, finished: Finished) -> bool:

@@ -31,6 +31,10 @@ _HINTS = {
     r"No space left on device|Disk quota exceeded": (
         "The disk is full. Keep fewer checkpoints, or raise the job's volume size (VolumeSizeInGB)."
     ),
+    r"terminate called without an active exception": (
+        "A native thread may have been running as Python exited. With torch.distributed, call "
+        "destroy_process_group() before the script ends."
+    ),
     r"\bMemoryError|Cannot allocate memory": OUT_OF_MEMORY,
     r"(?m)\\r'?: (command )?not found|^: (command )?not found|\^M": (
         "A script has Windows line endings. Save it with LF line endings."
