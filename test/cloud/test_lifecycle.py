@@ -94,7 +94,7 @@ def test_ctrl_c_during_the_submission_leaves_no_job_running(sagemaker, submit, f
     wait_until(lambda: "CreateTrainingJob" in sagemaker.calls, "the request")
     run.send_signal(signal.SIGINT)
     interrupted.set()
-    run.wait()
+    assert run.wait() == 130 and "Status: Stopped" in run.out, run.log
     assert [job["TrainingJobStatus"] for job in sagemaker.jobs.values()] == ["Stopped"]
 
 

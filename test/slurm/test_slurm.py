@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import sys
 
@@ -105,6 +106,18 @@ def test_a_queued_job_keeps_its_folder_from_a_local_run(cli, tmp_path, slurm):
     assert refused.code == 1 and "Collect it with --backend slurm" in refused.log
     slurm("scontrol", "update", f"JobId={job_id(submitted)}", "Partition=main")
     assert cli(*RUN).code == 0 and cli(*local).code == 0
+
+
+def test_ctrl_c_during_a_no_wait_submission_cancels_the_job(cli, tmp_path, slurm, monkeypatch):
+    sbatch = f'#!/bin/sh\nkill -INT $PPID\nexec {shutil.which("sbatch")} "$@"\n'
+    write_files(
+        tmp_path, {"bin/sbatch": sbatch, "code/train.py": "", **job_file("{partition: closed}")}
+    )
+    (tmp_path / "bin/sbatch").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
+    run = cli(*RUN, "--no-wait")
+    assert run.code == 130 and "Status: Stopped" in run.out, run.log
+    assert not slurm.queue()
 
 
 def test_the_launch_keys_reach_slurm(cli, tmp_path, slurm, monkeypatch):

@@ -28,7 +28,7 @@ def main(given: argparse.Namespace) -> int:
         with stops.interrupting():
             backend.start([spec])
         ended = backend.poll(0)
-        if request.no_wait and not ended:
+        if request.no_wait and not ended and not stops.received():
             say(
                 f"Submitted. To wait for it and collect it:\n{options.continuing_command(spec.out)}"
             )
